@@ -49,44 +49,48 @@ class Attempt(NamedTuple):
     arguments: tuple[int, ...]
 
 
-class Memory:
-    """Another process's memory, read a page at a time. Raises OSError where the kernel would."""
+class Memory(dict[int, bytes]):
+    """Another process's pages, by number, each read once. Raises OSError where the kernel would."""
 
     def __init__(self, thread: int) -> None:
         self.thread = thread
-        self.buffer = Page()
-        self.here = SPAN.pack(ctypes.addressof(self.buffer), PAGE)
-        self.pages: dict[int, bytes] = {}
 
-    def rest_of_page(self, address: int) -> bytes:
-        start = address - address % PAGE
-        if start not in self.pages:
-            # Unlike /proc/PID/mem, this also works on a process that is not dumpable.
-            there = SPAN.pack(start, PAGE)
-            kernel.syscall("process_vm_readv", self.thread, self.here, 1, there, 1)
-            self.pages[start] = self.buffer.raw
-        return self.pages[start][address - start :]
+    def __missing__(self, number: int) -> bytes:
+        buffer = Page()
+        here, there = SPAN.pack(ctypes.addressof(buffer), PAGE), SPAN.pack(number * PAGE, PAGE)
+        # Unlike /proc/PID/mem, this also works on a process that is not dumpable.
+        kernel.syscall("process_vm_readv", self.thread, here, 1, there, 1)
+        return self.setdefault(number, buffer.raw)
+
+    def read(self, address: int, size: int) -> bytes:
+        number, start = divmod(address, PAGE)
+        data = self[number][start : start + size]
+        return (
+            data if len(data) == size else data + self.read(address + len(data), size - len(data))
+        )
 
     def string(self, address: int) -> str:
-        data = self.rest_of_page(address)
-        while (end := data.find(b"\0")) < 0:
-            if len(data) > LONGEST_STRING:
+        number, start = divmod(address, PAGE)
+        data = self[number]
+        while (end := data.find(0, start)) < 0:
+            if len(data) - start > LONGEST_STRING:
                 raise OSError(errno.E2BIG, "the string is too long")
-            data += self.rest_of_page(address + len(data))
-        return data[:end].decode("utf-8", "surrogateescape")
+            data += self[number := number + 1]
+        return data[start:end].decode("utf-8", "surrogateescape")
 
     def strings(self, address: int) -> list[str]:
         found: list[str] = []
-        table, size = b"", 0
+        size = 0
         while address:
-            at = 8 * len(found)
-            while len(table) < at + 8:
-                table += self.rest_of_page(address + len(table))
-            if not (pointer := int.from_bytes(table[at : at + 8], "little")):
-                break
-            found.append(self.string(pointer))
-            if (size := size + len(found[-1]) + 9) > MOST_BYTES:
-                raise OSError(errno.E2BIG, "the arguments are too long")
+            # The pointers up to the end of this page, or the one that straddles it.
+            table = self.read(address, -address % PAGE & ~7 or 8)
+            for pointer in memoryview(table).cast("Q"):
+                if not pointer:
+                    return found
+                found.append(word := self.string(pointer))
+                if (size := size + len(word) + 9) > MOST_BYTES:
+                    raise OSError(errno.E2BIG, "the arguments are too long")
+            address += len(table)
         return found
 
 
@@ -114,8 +118,10 @@ class Listener:
     def answer(self, attempt: Attempt, code: int) -> None:
         """Fails the call with this errno or, with 0, lets it go on unwatched."""
         response = RESPONSE.pack(attempt.id, 0, -code, 0 if code else NOTIF_FLAG_CONTINUE)
-        with suppress(FileNotFoundError):
+        try:
             fcntl.ioctl(self.descriptor, NOTIF_SEND, response)
+        except FileNotFoundError:
+            return  # the caller has been killed
 
     def let_through(self, attempt: Attempt) -> bool:
         """Lets an exec go on, traced. If that works, the same thread must then `await_exec`."""

@@ -25,11 +25,13 @@ class Ending(NamedTuple):
 
     @property
     def exit_code(self) -> int | None:
-        """As a shell gives it."""
-        if self.status is None:
-            return None
-        code = os.waitstatus_to_exitcode(self.status)
-        return code if code >= 0 else 128 - code
+        return None if self.status is None else exit_code_of(self.status)
+
+
+def exit_code_of(status: int) -> int:
+    """As a shell gives it."""
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
 
 
 class Sandbox:

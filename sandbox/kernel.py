@@ -89,7 +89,7 @@ libc = ctypes.PyDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
 # A pointer is the one type that takes a 64-bit number, bytes and None alike.
 libc.syscall.argtypes = [ctypes.c_void_p] * 7
-PADDING = (0,) * 6
+Word = int | bytes | None
 
 
 def check_machine() -> None:
@@ -103,9 +103,11 @@ def number(name: str) -> int:
     return known if isinstance(known, int) else known[MACHINES.index(MACHINE)]
 
 
-def syscall(name: str, *arguments: int | bytes | None) -> int:
+def syscall(
+    name: str, a: Word = 0, b: Word = 0, c: Word = 0, d: Word = 0, e: Word = 0, f: Word = 0
+) -> int:
     # Newer kernels give old calls new arguments, which must not be whatever a register held.
-    result: int = libc.syscall(number(name), *arguments, *PADDING[len(arguments) :])
+    result: int = libc.syscall(number(name), a, b, c, d, e, f)
     return result if result >= 0 else checked(name, result)
 
 

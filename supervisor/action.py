@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from itertools import repeat
 from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
@@ -36,13 +37,13 @@ class Action(NamedTuple):
 
 
 def propose(tool: str, arguments: dict[str, Any]) -> Action:
-    canonical = canonicalise({"tool": tool, "arguments": arguments})
+    canonical = b'{"arguments":%b,"tool":%b}' % (canonicalise(arguments, 1), canonicalise(tool))
     return Action(tool, canonical, hashlib.sha256(canonical).hexdigest())
 
 
-def canonicalise(value: Any) -> bytes:
+def canonicalise(value: Any, depth: int = 0) -> bytes:
     try:
-        return spell(value).encode()
+        return spell(value, depth).encode()
     except (ValueError, RecursionError) as error:
         raise ActionError(f"the arguments cannot be written as JSON: {error}") from error
 
@@ -58,11 +59,12 @@ def spell(value: Any, depth: int = 0) -> str:
             keys = sorted(value, key=None if "".join(value).isascii() else utf16)
         except TypeError:
             raise ValueError("a key is not text") from None
-        depth += 2 if tag(value) else 1
+        is_tagged = tag(value)
+        depth += 2 if is_tagged else 1
         members = ",".join([f"{encode_basestring(key)}:{spell(value[key], depth)}" for key in keys])
-        return f'{{"{LITERAL}":{{{members}}}}}' if tag(value) else f"{{{members}}}"
+        return f'{{"{LITERAL}":{{{members}}}}}' if is_tagged else f"{{{members}}}"
     if isinstance(value, (list, tuple)):
-        return f"[{','.join([spell(item, depth + 1) for item in value])}]"
+        return f"[{','.join(map(spell, value, repeat(depth + 1)))}]"
     if isinstance(value, bytes):
         try:
             return encode_basestring(value.decode())

@@ -20,6 +20,7 @@ LARGEST_ENTRY = 256 << 10
 _DEEPEST = 100
 _RESERVED = frozenset(("prev", "seq", "time", "redacted", "shortened"))
 _IDS = ("session", "action")
+_HEX_DIGITS = frozenset("0123456789abcdef")
 _ENVIRONMENTS = ("env", "environment")
 _MOST_REMEMBERED = 1024
 # Events and top-level names that have passed their checks. Entries repeat nearly all of theirs.
@@ -79,15 +80,13 @@ class Cleaner:
         if type(event) is not str or event not in _events:
             _check_event(event)
         harmless = self._redactor.harmless
-        fields: dict[str, object] = {"event": event}
-        for name, value in entry.items():
-            if type(name) is not str:
-                name = _plain_name(name)  # noqa: PLW2901
+        fields = {"event": event, **entry}
+        for name, value in fields.items():
             if name in _ordinary:
-                is_harmless = type(value) is str and value in harmless
-                fields[name] = value if is_harmless else self.value(value, 1)
-            elif name != "event":
-                fields[name] = value if _is_label(name, value) else self._outer_field(name, value)
+                if type(value) is not str or value not in harmless:
+                    fields[name] = self.value(value, 1)
+            elif name != "event" and not _is_label(name, value):
+                fields[name] = self._outer_field(_plain_name(name), value)
         return fields
 
     def value(self, value: Any, depth: int = 0) -> object:
@@ -185,7 +184,7 @@ class Cleaner:
             before = word
             # A program is named early, or after a few wrappers such as sudo and env.
             if len(programs) < 32:
-                programs.add(word.rpartition("/")[2] if "/" in word else word)
+                programs.add(word.rpartition("/")[2])
         return stored
 
     def _text(self, text: str, secret_from: int | None = None, is_bytes: bool = False) -> object:
@@ -231,8 +230,8 @@ def _has_say(name: str) -> bool:
 
 def _is_label(name: str, value: object) -> bool:
     """Readers rely on these, so a scrubbed value that happens to occur in one leaves it whole."""
-    if name in _IDS and isinstance(value, str) and len(value) <= 64 and value.isascii():
-        return not value.encode().translate(None, b"0123456789abcdef")
+    if name in _IDS and isinstance(value, str):
+        return len(value) <= 64 and _HEX_DIGITS.issuperset(value)
     return name == "status" and value in STATUSES
 
 

@@ -149,7 +149,20 @@ class AuditLog:
 
     def _submit(self, bodies: list[bytes], durable: bool = True) -> None:
         turn = self._take_turn()
-        waiting = self._waiting
+        if self._busy_threads > 1 or turn.locked():
+            self._queue(bodies, durable)
+            return
+        try:
+            with turn:
+                self._commit(bodies, durable)
+        finally:
+            if self._waiting:
+                self._busy_threads = 1 + len(self._waiting)
+                self._wake_next()
+
+    def _queue(self, bodies: list[bytes], durable: bool) -> None:
+        """Among other writers, whose entries can share a sync."""
+        turn, waiting = self._turn, self._waiting
         waiting.append(request := _Request(bodies, durable))
         arrived = 0
         while not request.is_done:
@@ -181,8 +194,7 @@ class AuditLog:
                 group.append(request := self._waiting.popleft())
                 bodies += request.bodies
                 durable = durable or request.durable
-            self._check_open()
-            self._store.commit(bodies, seal=not self._start_timer(), durable=durable)
+            self._commit(bodies, durable)
         except BaseException as error:
             for request in group:
                 request.error = error
@@ -192,6 +204,10 @@ class AuditLog:
             for request in group:
                 request.is_done = True
                 request.wake.put(None)
+
+    def _commit(self, bodies: list[bytes], durable: bool) -> None:
+        self._check_open()
+        self._store.commit(bodies, seal=not (self._timer or self._start_timer()), durable=durable)
 
     def _first(self) -> _Request | None:
         try:

@@ -88,15 +88,16 @@ _FORMS = (
 _MARKS = "zjwk_=:-xqvhbuat"
 
 
-def _hints_by_mark() -> tuple[tuple[str, list[str]], ...]:
+def _hints_by_mark() -> dict[str, list[str]]:
     """Looking for one character is cheap, and its absence rules out every hint that holds it."""
     groups: dict[str, list[str]] = {}
     for hint in {hint for hints, _ in _FORMS for hint in hints}:
         groups.setdefault(next(filter(hint.__contains__, _MARKS), hint[0]), []).append(hint)
-    return tuple(groups.items())
+    return groups
 
 
 _HINTS = _hints_by_mark()
+_MARKED = frozenset(_HINTS).intersection
 
 # Rows of (program, option): options that take a secret only for that program.
 _SHORT_OPTIONS = (("sshpass", "-p"), ("login", "-p"), ("redis-cli", "-a"))
@@ -171,7 +172,7 @@ class Redactor:
                 spans.append((start, start + len(value)))
                 start = text.find(value, start + 1)
         lower = text.lower()
-        found = {it for mark, hints in _HINTS if mark in lower for it in hints if it in lower}
+        found = {it for mark in _MARKED(lower) for it in _HINTS[mark] if it in lower}
         if found:
             for hints, pattern in _FORMS:
                 if not found.isdisjoint(hints):

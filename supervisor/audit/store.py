@@ -42,6 +42,7 @@ class Store:
         self._inode = 0
         self._syncer = Syncer()
         self._chain = Chain(self.folder)
+        self._path = self._chain.path
         self.identity = ""  # the log's first public key
         self._head = b""  # as last checked or written
         self._stamp: object = None  # the segment's inode and size, as this writer left it
@@ -87,7 +88,7 @@ class Store:
             data = chain.add_recovery() if chain.fragment or chain.torn else b""
             data += chain.add(bodies)
             is_full = chain.offset >= self._segment_bytes
-            is_due = not chain.is_sealed and (seal or is_full)
+            is_due = (seal or is_full) and not chain.is_sealed
             if not (is_due or seal_fields):
                 self._stamp = self._append(data, is_new_segment, durable) if data else stamp
                 return
@@ -107,7 +108,7 @@ class Store:
 
     def _is_as_left(self) -> bool:
         try:
-            status = os.stat(self._chain.path)
+            status = os.stat(self._path)
         except FileNotFoundError:
             return False
         return self._stamp == (status.st_ino, status.st_size)
@@ -132,7 +133,7 @@ class Store:
                 pass
         except FileNotFoundError:
             raise Break("the segment is missing", self._chain.segment) from None
-        self.identity = head.log
+        self.identity, self._path = head.log, self._chain.path
 
         seal = self._chain.seal
         if seal and (moved_to or seal.seq != head.seq):
@@ -155,12 +156,12 @@ class Store:
     def _append(self, data: bytes, is_new_segment: bool, durable: bool = True) -> object:
         if is_new_segment:
             sync(self.folder)
-        descriptor = self._segment.open(self._chain.path)
+        descriptor = self._segment.open(self._path)
         write_all(descriptor, data)
         if durable:
             sync_segment(descriptor)
         else:
-            self._syncer.sync_soon(self._chain.path)
+            self._syncer.sync_soon(self._path)
         self._inode = self._inode or os.fstat(descriptor).st_ino
         return self._inode, self._chain.offset
 

@@ -1,5 +1,6 @@
 """`Credentials`: the one way to a value, and the memory of what must be scrubbed."""
 
+import os
 from _thread import RLock
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,9 +28,9 @@ class Credentials:
         self._sources = {
             ref: source for ref, item in declared.items() if (source := find_source(ref, item))
         }
-        self._watched = [f"{home}/{VAULT}", key_path(home)]
-        self._watched += [item.place for item in self._sources.values() if item.kind != "env"]
-        self._stamps: list[tuple[int, ...]] = []
+        self._vault = [f"{home}/{VAULT}", key_path(home)]
+        self._files = [item.place for item in self._sources.values() if item.kind != "env"]
+        self._stamps: list[tuple[int, ...]] | None = None
         self._lock = RLock()
         # Values stay here after they are replaced or removed: they may well still work.
         self._values: set[str] = set()
@@ -81,8 +82,9 @@ class Credentials:
 
     def refresh(self) -> None:
         """Learns values that were set since the last look. Costs a stat for each file."""
+        watched = self._files + self._vault if self._has_vault() else self._files
         with self._lock:
-            if (stamps := list(map(version, self._watched))) == self._stamps:
+            if (stamps := list(map(version, watched))) == self._stamps:
                 return
             # What is unavailable is reported to whoever tries to use it.
             with suppress(CredentialError):
@@ -104,8 +106,12 @@ class Credentials:
             "or give its source under `credentials` in the policy"
         )
 
+    def _has_vault(self) -> bool:
+        # Several times as quick as a stat that fails, and every exec asks.
+        return os.access(self._vault[0], os.F_OK, effective_ids=True)
+
     def _stored(self) -> Mapping[str, "Entry"]:
-        if not version(self._watched[0]):
+        if not self._has_vault():
             return {}
         from .vault import Vault
 

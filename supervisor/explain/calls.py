@@ -76,7 +76,7 @@ def paths_in(attempt: Attempt) -> Iterator[tuple[str, Need]]:
         if use.flags is not None:
             flags = attempt.arguments[use.flags]
             need = opening(
-                struct.unpack("Q", read(memory, flags, 8))[0] if name == "openat2" else flags
+                struct.unpack("Q", memory.read(flags, 8))[0] if name == "openat2" else flags
             )
         yield anchored(attempt, path, use.folder), need
 
@@ -94,15 +94,8 @@ def loopback_port(attempt: Attempt) -> int | None:
 def address_in(attempt: Attempt, family: int) -> bytes:
     """What follows the family in the address of a `connect`, if it is of this family."""
     size = min(attempt.arguments[2] & 0xFFFFFFFF, 128)
-    address = read(Memory(attempt.thread), attempt.arguments[1], size)
+    address = Memory(attempt.thread).read(attempt.arguments[1], size) if size else b""
     return address[2:] if address[:2] == struct.pack("H", family) else b""
-
-
-def read(memory: Memory, address: int, size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        data += memory.rest_of_page(address + len(data))
-    return data[:size]
 
 
 def opening(flags: int) -> Need:

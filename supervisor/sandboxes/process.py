@@ -7,11 +7,11 @@ import select
 import stat
 import struct
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from ...sandbox import execs, kernel
-from ...sandbox.handle import Ending
+from ...sandbox.handle import exit_code_of
 from ..text import printable
 
 PIDFD_GET_INFO = 0xC040FF0B
@@ -33,7 +33,6 @@ class Process:
             self.pid = status_field(thread, b"Tgid")
             self.pidfd = kernel.pidfd_open(self.pid)
 
-    @cached_property
     def parent(self) -> int:
         try:
             return self.info()[1] or status_field(self.pid, b"PPid")
@@ -43,7 +42,7 @@ class Process:
     def exit_code(self) -> int | None:
         """Known from Linux 6.15 on, once the process has been reaped."""
         known, _, status = self.info()
-        return Ending(status).exit_code if known & PIDFD_INFO_EXIT else None
+        return exit_code_of(status) if known & PIDFD_INFO_EXIT else None
 
     def info(self) -> tuple[int, ...]:
         """Which facts the kernel gave, the parent and the wait status. All 0 before Linux 6.13."""
