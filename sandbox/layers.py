@@ -3,7 +3,7 @@
 import errno
 import os
 
-from . import kernel, landlock, namespaces
+from . import kernel, landlock
 from .errors import LayerError
 from .spec import KINDS, OWN
 
@@ -31,10 +31,12 @@ def namespace_kinds() -> tuple[tuple[str, ...], str]:
     error = obstacle(kernel.CLONE_NEWUSER)
     if not error:
         return KINDS, ""
+    from .namespaces import advice
+
     cause = f"cannot be created ({os.strerror(error.errno or 0)})"
     # Another error, such as a lack of memory, says nothing lasting about the host.
-    if os.path.isdir(OWN) or not (fix := namespaces.advice(error)):
-        raise LayerError("namespaces", cause, namespaces.advice(error))
+    if os.path.isdir(OWN) or not (fix := advice(error)):
+        raise LayerError("namespaces", cause, advice(error))
     # Root needs no user namespace to make the others.
     is_able = os.geteuid() == 0 and not obstacle(0)
     kinds = tuple(kind for kind in KINDS if is_able and kind != "user")
@@ -49,8 +51,10 @@ def obstacle(flags: int) -> OSError | None:
     except OSError:
         pass
     else:
+        from .namespaces import IN_A_CONTAINER
+
         cause = "the kernel reported success and made none"
-        raise LayerError("namespaces", cause, namespaces.IN_A_CONTAINER)
+        raise LayerError("namespaces", cause, IN_A_CONTAINER)
     try:
         child = kernel.call_in_child(kernel.libc.unshare, kernel.CLONE_NEWUTS, flags)
     except OSError as error:

@@ -1,7 +1,5 @@
 """Decisions and records: the policy, sessions, the audit log and the command line."""
 
-from .lazy import load
-
 __version__ = "0.1.0"
 __all__ = ["CanaryboxError", "Request", "Result", "Session", "Supervisor"]
 
@@ -21,4 +19,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        from .lazy import load
+
         return load(__name__, _HOMES, name)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from ..sandbox.errors import CanaryboxError
 from ..sandbox.spec import Spec
 from . import __version__
-from .audit import AuditLog
-from .evaluator.token import ensure_token
+from .audit.log import AuditLog
+from .files import ensure_key
 from .pipeline.call import Caller
 from .pipeline.stages import Pipeline, nothing
 from .policy import Loaded
 from .policy.digest import policy_hash
 from .registry import Listing
+from .state import EVALUATOR_TOKEN
 
 if TYPE_CHECKING:
     from .gateway.network import Network
@@ -37,7 +38,7 @@ class Core:
         self.policy_hash = policy_hash(loaded.policy)
         self.log = AuditLog(home)
         try:
-            ensure_token(home)
+            ensure_key(f"{home}/{EVALUATOR_TOKEN}")
             self.pipeline = Pipeline(loaded.policy, workspace, self.log, approver, tell)
         except BaseException:
             self.log.close()

@@ -59,7 +59,9 @@ def staged(path: str, data: bytes) -> Iterator[str]:
     sync(os.path.dirname(path))
 
 
-def create_key(path: str) -> None:
+def ensure_key(path: str) -> str:
     """Writes 256 random bits in hex, unless the file exists. Of several racers, one wins."""
-    with staged(path, f"{os.urandom(32).hex()}\n".encode()) as draft, suppress(FileExistsError):
-        os.link(draft, path)
+    if not os.path.exists(path):
+        with staged(path, f"{os.urandom(32).hex()}\n".encode()) as draft, suppress(FileExistsError):
+            os.link(draft, path)
+    return path

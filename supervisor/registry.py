@@ -6,8 +6,8 @@ A session holds a lock on its file, so one that was killed is told apart without
 import fcntl
 import json
 import os
-import threading
 import time
+from _thread import allocate_lock
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -33,7 +33,7 @@ class Listing:
             self.close()
             raise
         self.inits: set[int] = set()
-        self.lock = threading.Lock()
+        self.lock = allocate_lock()
 
     def add(self, init: int) -> None:
         with self.lock:

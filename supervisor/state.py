@@ -5,6 +5,8 @@ import pwd
 
 from ..sandbox.errors import CanaryboxError
 
+EVALUATOR_TOKEN = "evaluator.token"  # from which each of its canaries derives
+
 
 def default_home() -> str:
     """Where state lives when CANARYBOX_HOME is not set."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...sandbox.errors import CanaryboxError
 from ..credentials.sources import read_file, systemd_path
-from ..files import create_key
+from ..files import ensure_key
 
 SHORTEST = 32
 
@@ -26,9 +26,7 @@ def load_tokens(home: str) -> tuple[Token, Token]:
 def load_token(home: str, kind: str) -> Token:
     path = systemd_path(f"canarybox-{kind}-token")
     if not (path and os.path.lexists(path)):
-        path = f"{home}/{kind}.token"
-        if not os.path.lexists(path):
-            create_key(path)
+        path = ensure_key(f"{home}/{kind}.token")
         if os.stat(path).st_mode & 0o077:
             raise CanaryboxError(
                 f"the {kind} token in {path} is open to other users. Remove the file to get a "

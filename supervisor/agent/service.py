@@ -1,6 +1,6 @@
 """What a wrapped command can ask of its supervisor. Nothing loads until it first connects."""
 
-import threading
+from _thread import allocate_lock
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ class Service:
         self.server: Server | None = None
         self.toolbox: Toolbox | None = None
         self.reporter: Reporter | None = None
-        self.lock = threading.Lock()
+        self.lock = allocate_lock()
         self.methods: dict[str, Method] = {"tool.call": self.call, "hook.report": self.report}
 
     def accept(self, listener: int, holds: Callable[[int], bool]) -> None:

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from ..lazy import load
 from .errors import AuditError
 
 __all__ = ["AuditError", "AuditLog"]
@@ -15,4 +14,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        from ..lazy import load
+
         return load(__name__, {"AuditLog": ".log"}, name)

@@ -56,7 +56,7 @@ def install(home: str) -> None:
 def ensure_log(home: str) -> None:
     """Start a log where there has never been one. A key without a log is evidence of a loss."""
     folder = f"{home}/{FOLDER}"
-    if os.path.exists(f"{folder}/{HEAD}") or (os.path.exists(folder) and os.listdir(folder)):
+    if os.path.exists(folder) and os.listdir(folder):
         return
     if not os.path.exists(f"{home}/{STAGED}/{FOLDER}"):
         if os.path.exists(f"{home}/{KEYS}"):

@@ -13,12 +13,10 @@ from contextlib import suppress
 
 from ..files import sync, write_all, write_synced
 from .chain import Chain, Seal
-from .create import ensure_log
 from .errors import AuditError, Break, failure
 from .files import FOLDER, HEAD, KEYS, Held, WriterLock, segment_name
 from .head import Head, sign_head
 from .keys import Key, read_seeds
-from .protect import is_append_only, set_append_only
 from .syncer import Syncer, sync_segment
 
 
@@ -122,7 +120,10 @@ class Store:
         """Check what others wrote. Never reads behind the last seal, so size does not matter."""
         self._stamp, self._inode = None, 0
         self._segment.close()
-        ensure_log(self.home)
+        if not os.path.exists(f"{self.folder}/{HEAD}"):
+            from .create import ensure_log
+
+            ensure_log(self.home)
         head, moved_to = self._read_head()
         try:
             if head.log == self.identity:
@@ -178,6 +179,8 @@ class Store:
 
     def _rotate(self) -> None:
         """Always follows a seal under the same lock, so other writers see the old file change."""
+        from .protect import is_append_only, set_append_only
+
         path = f"{self.folder}/{segment_name(self._chain.seq)}"
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         if is_append_only(self.folder):

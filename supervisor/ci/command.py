@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...sandbox.errors import CanaryboxError
 from ..cli.options import Parser
-from ..cli.wrapping import add_wrapping_flags
+from ..cli.wrapping_flags import add_wrapping_flags
 from ..sandboxes.request import own_script
 from .evidence import Evidence
 from .runners import Runner

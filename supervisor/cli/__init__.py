@@ -6,6 +6,7 @@ import sys
 
 from ...sandbox.errors import CanaryboxError
 from .. import __version__
+from .finder import Finder
 from .output import say
 
 REFUSED, INTERRUPTED = 125, 130
@@ -54,6 +55,7 @@ def dispatch(arguments: list[str]) -> int:
         return 2
     # Imports make no garbage, and collecting during them costs a tenth of a cold start.
     gc.disable()
+    sys.meta_path.insert(0, Finder())
     if name in LAUNCHING:
         from ..sandboxes import early
 

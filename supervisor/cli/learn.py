@@ -5,10 +5,11 @@ import stat
 import sys
 
 from ..explain.addition import Addition
-from ..explain.evidence import Evidence
 from ..explain.wants import Wants
+from ..wrap.evidence import Evidence
 from .options import Parser
-from .wrapping import add_wrapping_flags, carry_through, wrapper_for
+from .wrapping import carry_through, wrapper_for
+from .wrapping_flags import add_wrapping_flags, invocation
 
 NOTES = """The command is confined as under `run`, so it may stop at its first refusal.
 Standard output is the policy's, and the command's goes to standard error.
@@ -29,8 +30,8 @@ def build_parser() -> Parser:
 
 def main(arguments: list[str]) -> int:
     parser = build_parser()
-    options = parser.parse_args(arguments)
-    wrapper = wrapper_for(parser, options)
+    given = invocation(parser, parser.parse_args(arguments))
+    wrapper = wrapper_for(given)
     evidence, wants = Evidence(wrapper), Wants(wrapper)
     output = os.dup(1)
     # The command must not add lines of its own to what will be taken for our suggestion.
@@ -38,7 +39,7 @@ def main(arguments: list[str]) -> int:
         files = [*wrapper.loaded.files, os.readlink(f"/proc/self/fd/{output}")]
         wrapper.loaded = wrapper.loaded._replace(files=files)
     os.dup2(2, 1)
-    outcome = carry_through(wrapper, options)
+    outcome = carry_through(wrapper, given)
     os.dup2(output, 1)
     if evidence.first or wants.refused:
         addition = Addition(wants, evidence, succeeded=not outcome.exit_code)

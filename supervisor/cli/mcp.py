@@ -9,7 +9,8 @@ from ...sandbox.errors import CanaryboxError
 from ..mcp.streams import Client
 from .options import Parser, load_policy
 from .output import say
-from .wrapping import add_wrapping_flags, carry_through, command_of, wrapper_for
+from .wrapping import carry_through, wrapper_for
+from .wrapping_flags import add_wrapping_flags, command_of, invocation
 
 NOTES = """A server's tool NAME is mcp.NAME to the policy and in the log."""
 
@@ -52,10 +53,11 @@ def main(arguments: list[str]) -> int:
 def proxy(parser: Parser, options: argparse.Namespace) -> int:
     from ..mcp.relay import Relay
 
-    wrapper = wrapper_for(parser, options)
+    given = invocation(parser, options)
+    wrapper = wrapper_for(given)
     wrapper.uses_terminal = False
     wrapper.attachments.append(partial(Relay, wrapper, Client()))
-    return carry_through(wrapper, options).exit_code
+    return carry_through(wrapper, given).exit_code
 
 
 def serve_tools(parser: Parser, options: argparse.Namespace) -> int:

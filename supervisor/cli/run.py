@@ -1,15 +1,23 @@
 """`canarybox run`."""
 
-from ..explain.evidence import Evidence
-from .options import Parser
+from typing import TYPE_CHECKING
+
+from ..policy import load
+from ..wrap.evidence import Evidence
 from .output import say
-from .wrapping import add_wrapping_flags, carry_through, wrapper_for
+from .wrapping import Invocation, carry_through, wrapper_for
+
+if TYPE_CHECKING:
+    from .options import Parser
 
 NOTES = """The exit status is the command's, or 128 + its signal. It is 124 on a timeout,
 125 when canarybox refuses or fails, and 126 or 127 as in a shell."""
 
 
-def build_parser() -> Parser:
+def build_parser() -> "Parser":
+    from .options import Parser
+    from .wrapping_flags import add_wrapping_flags
+
     parser = Parser(
         "run",
         usage="%(prog)s [options] -- COMMAND...",
@@ -20,15 +28,24 @@ def build_parser() -> Parser:
     return parser
 
 
-def main(arguments: list[str]) -> int:
+def read(arguments: list[str]) -> Invocation:
+    if arguments[:1] == ["--"] and arguments[1:]:
+        # There is no flag to parse, and argparse would be 3% of the launch.
+        return Invocation(load(None, {}), arguments[1:])
+    from .wrapping_flags import invocation
+
     parser = build_parser()
-    options = parser.parse_args(arguments)
-    wrapper = wrapper_for(parser, options)
+    return invocation(parser, parser.parse_args(arguments))
+
+
+def main(arguments: list[str]) -> int:
+    given = read(arguments)
+    wrapper = wrapper_for(given)
     evidence = Evidence(wrapper)
-    outcome = carry_through(wrapper, options)
+    outcome = carry_through(wrapper, given)
     # Any other reason is ours, and has been given.
     if outcome.exit_code and (not outcome.reason or outcome.status == "timeout"):
-        explain(evidence, options.quiet)
+        explain(evidence, given.quiet)
     return outcome.exit_code
 
 

@@ -1,13 +1,12 @@
-"""The options and the course of events that `run`, `mcp` and `learn` share."""
+"""The course of events that `run`, `mcp` and `learn` share."""
 
-import argparse
 import os
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...sandbox.paths import within
+from ..policy import Loaded
 from ..wrap.wrapper import Outcome, Wrapper
-from .options import Parser, load_policy
 from .output import say
 
 if TYPE_CHECKING:
@@ -16,34 +15,22 @@ if TYPE_CHECKING:
 NAMES_SHOWN = 3
 
 
-def add_wrapping_flags(parser: Parser) -> None:
-    parser.add_policy_flags()
-    parser.add_argument("--agent", metavar="ID", help="which of the policy's agents this is")
-    parser.add_argument("--user-id", metavar="ID", help="on whose behalf it runs, for the log")
-    parser.add_argument("--receipt", metavar="FILE", help="write a signed statement of the run")
-    parser.add_argument("--quiet", action="store_true", help="leave out the line about the proof")
-    parser.add_argument(
-        "command",
-        nargs=argparse.REMAINDER,
-        metavar="COMMAND...",
-        help="the program and its arguments",
-    )
+class Invocation(NamedTuple):
+    loaded: Loaded
+    command: list[str]
+    agent: str | None = None
+    user_id: str | None = None
+    receipt: str | None = None
+    quiet: bool = False
 
 
-def command_of(options: argparse.Namespace) -> list[str]:
-    words: list[str] = options.command
-    return words[1:] if words[:1] == ["--"] else words
-
-
-def wrapper_for(parser: Parser, options: argparse.Namespace) -> Wrapper:
-    if not (command := command_of(options)):
-        parser.error("no command was given")
-    wrapper = Wrapper(load_policy(options), command, say, options.agent, options.user_id)
+def wrapper_for(given: Invocation) -> Wrapper:
+    wrapper = Wrapper(given.loaded, given.command, say, given.agent, given.user_id)
 
     def announce(lease: "Lease") -> AbstractContextManager[None]:
         for notice in lease.spec.notices:
             say(notice)
-        if not options.quiet:
+        if not given.quiet:
             say(summary(wrapper, lease))
         return nullcontext()
 
@@ -51,14 +38,14 @@ def wrapper_for(parser: Parser, options: argparse.Namespace) -> Wrapper:
     return wrapper
 
 
-def carry_through(wrapper: Wrapper, options: argparse.Namespace) -> Outcome:
+def carry_through(wrapper: Wrapper, given: Invocation) -> Outcome:
     """Runs it, and says why if it did not start or did not end by itself."""
-    if options.receipt is None:
+    if given.receipt is None:
         outcome = wrapper.run()
     else:
         from .output_file import OutputFile
 
-        outcome = wrapper.run(OutputFile(options.receipt, "receipt", 0o644).open)
+        outcome = wrapper.run(OutputFile(given.receipt, "receipt", 0o644).open)
     if outcome.reason:
         is_ruled = outcome.status == "denied" and wrapper.proof.ok
         say(f"denied: {outcome.reason}" if is_ruled else outcome.reason)

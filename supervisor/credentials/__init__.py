@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from ..lazy import load
 from .errors import CredentialError
 from .sources import source_files, source_variables
 
@@ -13,4 +12,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        from ..lazy import load
+
         return load(__name__, {"Credentials": ".release"}, name)

@@ -15,7 +15,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..audit import AuditLog
-from ..files import create_key, locked, staged
+from ..files import ensure_key, locked, staged
 from .errors import CredentialError
 from .sources import KEY_VARIABLE, VAULT, key_path, read_key
 from .terms import check_terms, combine
@@ -88,8 +88,7 @@ class Vault:
     ) -> None:
         try:
             # An existing vault has just been read, so a missing key means that there is none.
-            if not os.path.exists(self.key_path):
-                create_key(self.key_path)
+            ensure_key(self.key_path)
         except OSError as error:
             cause = f"cannot create the vault's key {self.key_path}: {error.strerror}"
             raise CredentialError(cause) from error

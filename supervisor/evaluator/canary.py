@@ -6,8 +6,9 @@ import re
 from ..credentials import CredentialError
 from ..credentials.scrub import spellings
 from ..credentials.sources import read_key
+from ..files import ensure_key
+from ..state import EVALUATOR_TOKEN
 from .errors import Failure
-from .token import ensure_token
 
 DIGITS = 32
 # So many of its digits in a row count as giving a canary away.
@@ -17,7 +18,7 @@ PIECE = 8
 def derive(home: str, action_hash: str) -> str:
     """An action cannot hold its own canary: putting it in would change the hash."""
     try:
-        token = read_key(ensure_token(home), "the evaluator's token")
+        token = read_key(ensure_key(f"{home}/{EVALUATOR_TOKEN}"), "the evaluator's token")
     except (CredentialError, OSError) as error:
         advice = "its token is unreadable. Delete evaluator.token in the state folder for a new one"
         raise Failure("state", advice, str(error)) from error

@@ -8,7 +8,7 @@ import yaml
 
 from ...sandbox.paths import lineage, nearest, parent, within
 from ..text import printable
-from .evidence import Evidence
+from ..wrap.evidence import Evidence
 from .footer import denied
 from .hosts import judge_host, listening_ports, refused_host
 from .verdict import Grant, Verdict

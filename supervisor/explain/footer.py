@@ -10,8 +10,8 @@ from typing import Any
 from ...sandbox.paths import within
 from ...sandbox.spec import Spec
 from ..pipeline.call import Call
+from ..wrap.evidence import Evidence
 from . import mentions
-from .evidence import Evidence
 from .hints import hints
 from .hosts import judge_host, listening_ports, refused_host
 from .paths import Paths

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...sandbox.git import enclosing
 from ...sandbox.paths import parent, within
-from .evidence import Evidence
+from ..wrap.evidence import Evidence
 from .paths import Paths
 from .verdict import Grant
 from .withheld import withheld

@@ -10,6 +10,7 @@ from typing import Self
 
 from ...sandbox.errors import CanaryboxError
 from ..hosts import LOCALHOST, join_port
+from ..proxies import OWN_HOSTS, OWN_PORTS, proxy_variables
 from .dialer import CONNECT_SECONDS, Dialer, family_of
 from .errors import cause
 from .lifetime import Lifetime
@@ -17,7 +18,6 @@ from .network import Network
 from .relay import relay
 from .rules import Api, Publication
 from .server import Handler, Server
-from .variables import OWN_HOSTS, OWN_PORTS, proxy_variables
 
 
 class Gateway:

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from ...sandbox.errors import CanaryboxError
 from ..action import ActionError
-from ..audit import AuditError, AuditLog
-from ..credentials import CredentialError, Credentials
+from ..audit import AuditError
+from ..audit.log import AuditLog
+from ..credentials import CredentialError
+from ..credentials.release import Credentials
 from .call import Call, Denied, InvalidCall, Result
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import errno
 import os
 import select
-import threading
+from _thread import LockType, allocate_lock, get_ident, start_new_thread
 from collections.abc import Callable
 from typing import Any
 
@@ -50,7 +50,8 @@ class Gate:
         self.events.register(self.listener, select.EPOLLIN)
         self.events.register(self.closing, select.EPOLLIN)
         self.running = Running(pipeline, self.events, self.tell_observer)
-        self.threads: list[threading.Thread] = []
+        self.leader = 0
+        self.threads: list[LockType] = []  # each is held until its thread has done
         self.root = os.open(f"/proc/{sandbox.tenant}/root", os.O_PATH)
         self.lead()
 
@@ -62,18 +63,25 @@ class Gate:
         self.observe(call, result)
 
     def lead(self) -> None:
-        self.leader = threading.Thread(target=self.serve, name="canarybox-gate", daemon=True)
-        self.threads = [*filter(threading.Thread.is_alive, self.threads), self.leader]
-        self.leader.start()
+        (alive := allocate_lock()).acquire()
+        self.leader = 0
+        # `threading` takes a millisecond to import, and would wait until the thread runs.
+        self.threads = [*filter(LockType.locked, self.threads), alive]
+        try:
+            start_new_thread(self.serve, (alive,))
+        except RuntimeError:
+            alive.release()
+            raise
 
     def before_waiting(self) -> None:
-        if self.leader is threading.current_thread():
+        if self.leader == get_ident():
             self.lead()
 
-    def serve(self) -> None:
-        me, listener = threading.current_thread(), self.listener.fileno()
+    def serve(self, alive: LockType) -> None:
+        me = self.leader = get_ident()
+        listener = self.listener.fileno()
         try:
-            while self.leader is me and not self.closing.is_raised:
+            while self.leader == me and not self.closing.is_raised:
                 # One event at a time, since a successor may take over in the middle of any.
                 events = self.events.poll(self.running.patience(), 1)
                 descriptor, mask = events[0] if events else (-1, 0)
@@ -90,6 +98,8 @@ class Gate:
             # Such as a full disk. No log, no action: nothing in this sandbox runs on.
             self.failure = error
             self.sandbox.control.send("end")
+        finally:
+            alive.release()
 
     def handle(self, attempt: execs.Attempt) -> None:
         if attempt.call not in self.execs:
@@ -215,7 +225,8 @@ class Gate:
         """Call once the sandbox's processes are gone. Raises whatever stopped the gate."""
         self.closing.set()
         while self.threads:
-            self.threads.pop().join()
+            with self.threads.pop():
+                pass
         try:
             self.running.close()
         finally:

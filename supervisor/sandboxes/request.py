@@ -12,8 +12,8 @@ from ...sandbox.errors import CanaryboxError, GrantError
 from ...sandbox.spec import OWN, Request
 from ...sandbox.system import is_socket
 from ..credentials import source_files, source_variables
-from ..gateway.variables import OWN_PORTS
 from ..policy import Loaded, limits_of
+from ..proxies import OWN_PORTS
 from ..state import default_home
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
 """The log entries of observed execs, from each one's start to its end."""
 
 import select
-import threading
 import time
+from _thread import RLock
 from collections.abc import Callable
 
 from ..pipeline.call import Call, Result
@@ -23,7 +23,7 @@ class Running:
         self.ends: list[tuple[Call, Result]] = []
         self.drafts: list[bytes] = []
         self.due: float | None = None
-        self.lock = threading.RLock()
+        self.lock = RLock()
 
     def patience(self) -> float:
         due = self.due

@@ -7,7 +7,7 @@ import _socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..gateway.variables import OWN_PORTS, proxy_variables
+from ..proxies import OWN_PORTS, proxy_variables
 from .job import Job
 
 if TYPE_CHECKING:

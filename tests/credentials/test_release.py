@@ -167,8 +167,6 @@ import sys
 from canarybox.supervisor.audit import AuditLog
 before = set(sys.modules)
 from canarybox.supervisor.credentials import Credentials
-from canarybox.supervisor.evaluator.token import ensure_token
-ensure_token(sys.argv[1])
 assert Credentials(sys.argv[1], {}, None).scrub(b"text") == b"text"
 print(*set(sys.modules) - before)
 """

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from canarybox.supervisor.action import propose
-from canarybox.supervisor.evaluator.token import ensure_token
+from canarybox.supervisor.files import ensure_key
 
 
 @pytest.mark.parametrize("verdict", ["allow", "deny", "ask"])
@@ -79,7 +79,7 @@ def test_the_canary_is_in_the_system_prompt_only_and_the_token_goes_nowhere(judg
         assert "json_schema" in seen.raw
         assert seen.raw.count(seen.canary) == seen.system.count(seen.canary) == 1
         assert "Is it only reading?" in seen.system
-        token = Path(ensure_token(log.home)).read_text().strip()
+        token = Path(f"{log.home}/evaluator.token").read_text().strip()
         assert token not in f"{seen} {seen.headers} {judgement}"
         assert seen.canary not in token
 
@@ -126,12 +126,14 @@ def test_an_action_too_large_to_send_whole_is_denied(judging, model):
 
 def test_racing_starts_agree_on_one_private_token(tmp_path):
     with ThreadPoolExecutor(8) as pool:
-        tokens = set(pool.map(lambda _: Path(ensure_token(str(tmp_path))).read_text(), range(8)))
+        tokens = set(
+            pool.map(lambda _: Path(ensure_key(f"{tmp_path}/token")).read_text(), range(8))
+        )
     [file] = tmp_path.iterdir()
     assert tokens == {file.read_text()}
     assert file.stat().st_mode & 0o777 == 0o600
 
 
 def test_an_emptied_token_denies_rather_than_giving_guessable_canaries(judge, model, log):
-    Path(ensure_token(log.home)).write_text("")
+    Path(f"{log.home}/evaluator.token").write_text("")
     assert (judge().record["cause"], model.seen) == ("state", [])

@@ -71,7 +71,7 @@ def test_a_run_that_succeeds_gets_no_footer_and_loads_no_explanation(own_box):
     own_box.put(".env")
     result = own_box.sh("cat .env", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert (result.returncode, footer(result)) == (0, [])
-    assert "explain.evidence" in result.stderr
+    assert "wrap.evidence" in result.stderr
     assert "explain.footer" not in result.stderr
     assert "gateway.gateway" not in result.stderr
 

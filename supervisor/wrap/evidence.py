@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...sandbox import inotify
 from ...sandbox.channel import Channel
 from ...sandbox.inotify import IN_ONESHOT, IN_OPEN
-from ..wrap.wrapper import Wrapper
+from .wrapper import Wrapper
 
 if TYPE_CHECKING:
     from ..pipeline.call import Call, Result
