@@ -3,7 +3,7 @@
 import _socket
 import os
 import select
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Self
 
@@ -32,6 +32,13 @@ def exit_code_of(status: int) -> int:
     """As a shell gives it."""
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
+
+
+def starts_with_keys(terminal_streams: Sequence[int]) -> bool:
+    """In a pipeline the keys may be a pager's. There the command starts in the background of its
+    own terminal, and gets them only once it stops to ask for them.
+    """
+    return 0 in terminal_streams and 1 in terminal_streams
 
 
 class Sandbox:

@@ -26,7 +26,7 @@ from . import signals as signal
 from .channel import Channel
 from .errors import LayerError
 from .family import descendants
-from .handle import DISMISSAL, GRACE_SECONDS, Ending
+from .handle import DISMISSAL, GRACE_SECONDS, Ending, starts_with_keys
 from .mounts import build_root
 from .spec import Spec
 from .standard_input import reopen_read_only
@@ -113,6 +113,9 @@ def host(
         )
     tenancy.close()
     os.setpgid(command, command)
+    if terminal is not None and starts_with_keys(launch.terminal):
+        # Left to a message from the supervisor, this could come after the first Ctrl-C.
+        os.tcsetpgrp(terminal, command)
     # The command alone holds its streams, so a reader sees their end when it closes them.
     os.closerange(0, 3)
     # Each watched folder takes a descriptor.

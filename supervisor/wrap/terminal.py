@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ...sandbox.handle import Sandbox
+from ...sandbox.handle import Sandbox, starts_with_keys
 
 IFLAG, OFLAG, CFLAG, LFLAG, CC = 0, 1, 2, 3, 6
 CHUNK = 1 << 16
@@ -44,10 +44,7 @@ class Terminal:
         self.sandbox, self.master, self.keep = sandbox, master, keep
         self.screen = streams[0]
         self.keyboard = 0 if 0 in streams else self.screen
-        # In a pipeline the keys may be a pager's. There the command starts in the background of
-        # its own terminal, and gets the keys only once it stops to ask for them.
-        self.alone = {0, 1} <= set(streams)
-        self.wanted = False
+        self.alone = self.wanted = starts_with_keys(streams)
         self.saved: list[Any] | None = None  # the user's settings, while we hold the keyboard
         self.typed = b""
         self.interrupted = False
@@ -59,8 +56,7 @@ class Terminal:
         termios.tcsetattr(master, termios.TCSANOW, settings)
         os.set_blocking(master, False)
         self.resize()
-        if self.alone:
-            self.give_keys()
+        self.take()
 
     def give_keys(self) -> None:
         self.wanted = True
