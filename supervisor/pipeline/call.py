@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...sandbox.errors import CanaryboxError
@@ -76,6 +76,8 @@ class Call:
         self.spelled = action.arguments
         self.logged: Clean | None = None  # the arguments as both of its entries have them
         self.rehearsed: list[bytes] | None = None  # its first entries, spelled and not yet written
+        # Set by a tool with steps that can go on beside the log's sync, since they run nothing.
+        self.head_start: Callable[[], None] | None = None
         self.began = time.monotonic()
         self.ended: float | None = None  # where that was earlier than its last entry
 

@@ -74,6 +74,9 @@ class Pipeline:
             self.admit(call)
             with tool(call) as execute:
                 call.check_wanted()
+                if head_start := call.head_start:
+                    call.head_start = None  # or the call and its tool would keep each other alive
+                    head_start()
                 self.begin(call)
                 result = execute()
         except AuditError:

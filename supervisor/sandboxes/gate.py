@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+from _queue import SimpleQueue
 from _thread import LockType, allocate_lock, get_ident, start_new_thread
 from collections.abc import Callable
 from typing import Any
@@ -42,6 +43,7 @@ class Gate:
         # Sees each gated call before it is answered. Any but an exec is then let through.
         self.peek: Callable[[execs.Attempt], None] = nothing
         self.expected: Call | None = None
+        self.settled: SimpleQueue[bool] = SimpleQueue()
         self.has_started = False
         self.last_denied = (0, "")
         self.failure: BaseException | None = None
@@ -56,8 +58,12 @@ class Gate:
         self.lead()
 
     def expect(self, call: Call) -> None:
-        """The tenant's next exec is this call, which is admitted and logged already."""
+        """The tenant's next exec is this admitted call. It loads, and then waits for `settle`."""
+        self.settled = SimpleQueue()
         self.expected = call
+
+    def settle(self, is_logged: bool) -> None:
+        self.settled.put(is_logged)
 
     def tell_observer(self, call: Call, result: Result) -> None:
         self.observe(call, result)
@@ -159,6 +165,8 @@ class Gate:
         """At the exec stop. The process runs only if it is what was admitted, and is on record."""
         may_run = False
         try:
+            if call and call is self.expected and not self.is_logged():
+                return
             try:
                 loaded = execs.image(caller.pid)
             except PermissionError:
@@ -185,6 +193,11 @@ class Gate:
         finally:
             (execs.release if may_run else execs.kill)(caller.pid)
         self.observe(call, None)
+
+    def is_logged(self) -> bool:
+        # Put back, since another child of the tenant may have been taken for the call.
+        self.settled.put(answer := self.settled.get())
+        return answer
 
     def deny_unseen(self, caller: Process, call: Call | None, asked: dict[str, Any] | None) -> None:
         if call and call is self.expected:

@@ -98,7 +98,7 @@ class Lease:
         streams: Mapping[int, int] = {},
         seconds: float | None = None,
     ) -> None:
-        """Hands an admitted and logged call to the executor inside."""
+        """Hands an admitted call to the executor inside. A file's must be logged already."""
         self.is_used = True
         self.sandbox.control.send("start", float(seconds or 0))
         if order != "file":
@@ -109,6 +109,7 @@ class Lease:
     def end(self, ending: Ending | None = None) -> Ending:
         """Takes the sandbox's own ending, or brings one about. Breaches go on record."""
         if not self.ending:
+            self.gate.settle(is_logged=False)  # a sandbox cannot end while its exec is held
             if not ending:
                 self.sandbox.control.send("end")
             self.ending = ending or self.sandbox.ending()

@@ -22,6 +22,7 @@ class Execution:
     def __init__(self, lease: Lease, call: Call, output: Output, lasting: bool) -> None:
         self.lease, self.call, self.output, self.lasting = lease, call, output, lasting
         self.room = output.room
+        self.ours = ExitStack()  # our ends of its streams
         self.poller = select.poll()
         self.gathered: dict[int, bytearray] = {}
         self.group: int | None = None  # inside, where the sandbox outlasts the command
@@ -29,25 +30,22 @@ class Execution:
         self.ending: Ending | None = None
 
     def run(self, seconds: float) -> Result:
-        arguments = self.call.arguments()
-        self.program = arguments["argv"][0]
-        self.input = memoryview(arguments.get("stdin", "").encode("utf-8", "surrogateescape"))
-        with ExitStack() as self.ours:
-            stdout, stderr = self.start()
-            if not self.pump(seconds):
-                self.result = Result("timeout", {"reason": f"timed out after {seconds:g} s"})
-                self.lease.sandbox.signal(signal.SIGTERM, -self.group if self.group else "all")
-                if not self.pump(GRACE_SECONDS):
-                    self.ending = self.lease.end()
-                elif self.group:
-                    self.lease.sandbox.signal(signal.SIGKILL, -self.group)
-            self.lease.gate.expected = None
-            self.lease.gate.running.catch_up()
-            # A process that it left behind may write for ever, so this takes only what is there.
-            for stream in (stdout, stderr):
-                is_open = self.gather(stream, 1 << 20) and self.gather(stream, 1)
-                if is_open and not self.lease.ending:
-                    threading.Thread(target=discard, args=[os.dup(stream)], daemon=True).start()
+        stdout, stderr = self.gathered
+        self.lease.gate.settle(is_logged=True)
+        if not self.pump(seconds):
+            self.result = Result("timeout", {"reason": f"timed out after {seconds:g} s"})
+            self.lease.sandbox.signal(signal.SIGTERM, -self.group if self.group else "all")
+            if not self.pump(GRACE_SECONDS):
+                self.ending = self.lease.end()
+            elif self.group:
+                self.lease.sandbox.signal(signal.SIGKILL, -self.group)
+        self.lease.gate.expected = None
+        self.lease.gate.running.catch_up()
+        # A process that it left behind may write for ever, so this takes only what is there.
+        for stream in (stdout, stderr):
+            is_open = self.gather(stream, 1 << 20) and self.gather(stream, 1)
+            if is_open and not self.lease.ending:
+                threading.Thread(target=discard, args=[os.dup(stream)], daemon=True).start()
         assert self.ending
         failure = failure_of(self.ending, self.call)
         code = self.ending.exit_code
@@ -62,7 +60,11 @@ class Execution:
         output |= {"notices": self.lease.notices} if self.lease.notices else {}
         return result._replace(output=output | result.output)
 
-    def start(self) -> tuple[int, int]:
+    def load(self) -> None:
+        """Has the program loaded. The gate keeps it from its first instruction until `run`."""
+        arguments = self.call.arguments()
+        self.program = arguments["argv"][0]
+        self.input = memoryview(arguments.get("stdin", "").encode("utf-8", "surrogateescape"))
         with ExitStack() as theirs:
             ends = []
             for is_input in (True, False, False):
@@ -82,7 +84,6 @@ class Execution:
         sandbox = self.lease.sandbox
         for each in (sandbox.control.fileno(), sandbox.tenancy.fileno(), *self.call.cancellers):
             self.poller.register(each, select.POLLIN)
-        return stdout, stderr
 
     def pump(self, seconds: float) -> bool:
         """Whether the command ended in that time."""

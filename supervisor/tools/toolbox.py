@@ -113,9 +113,10 @@ class Toolbox:
     @contextmanager
     def process(self, bench: Bench, call: Call) -> Iterator[Callable[[], Result]]:
         with bench.sandbox(call) as lease:
-            yield partial(
-                Execution(lease, call, self.output, bench.lasting).run, self.seconds(call)
-            )
+            execution = Execution(lease, call, self.output, bench.lasting)
+            with execution.ours:
+                call.head_start = execution.load
+                yield partial(execution.run, self.seconds(call))
 
     @contextmanager
     def filesystem(self, bench: Bench, call: Call) -> Iterator[Callable[[], Result]]:

@@ -122,18 +122,21 @@ class Course:
             self.job.handlers[listener] = partial(service.accept, listener, lease.holds)
             for attachment in wrapper.attachments:
                 attached.enter_context(attachment(lease))
+            call.head_start = partial(self.load, lease, call)
             yield partial(self.execute, lease, call)
+
+    def load(self, lease: Lease, call: Call) -> None:
+        streams, timeout = self.wrapper.streams, self.policy.get("timeout")
+        lease.order("become", call, lease.environment, streams=streams, seconds=timeout)
+        for descriptor in set(streams.values()):
+            os.close(descriptor)
+        lease.sandbox.tenancy.finish()
 
     def execute(self, lease: Lease, call: Call) -> Result:
         sandbox, timeout = lease.sandbox, self.policy.get("timeout")
         self.job.connect(sandbox, self.core.log.seal)
         try:
-            lease.order(
-                "become", call, lease.environment, streams=self.wrapper.streams, seconds=timeout
-            )
-            for descriptor in set(self.wrapper.streams.values()):
-                os.close(descriptor)
-            sandbox.tenancy.finish()
+            lease.gate.settle(is_logged=True)
             # Loads while the command starts.
             from ..sandboxes.outcome import failure_of, start_failure
 

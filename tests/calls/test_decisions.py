@@ -1,13 +1,18 @@
+import errno
 import json
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
+import psutil
 import pytest
 from harness import sh, wait_for
 
 from canarybox.sandbox.channel import Channel
 from canarybox.supervisor.action import propose
+from canarybox.supervisor.audit import AuditError
 from canarybox.supervisor.evaluator import Evaluator, Judgement
 from canarybox.supervisor.pipeline import approvals
 from canarybox.supervisor.pipeline.limits import Limits
@@ -226,3 +231,30 @@ def test_an_approver_may_be_a_coroutine(supervise):
         return True
 
     assert supervise(ASK, approver=approve).session().call(*WRITE).status == "ok"
+
+
+@pytest.mark.parametrize("outcome", ["synced", "lost"])
+def test_a_loaded_program_runs_no_instruction_until_its_entry_is_on_disk(
+    session, own_box, monkeypatch, outcome
+):
+    assert sh(session, "true").status == "ok"
+    real, seen = os.fdatasync, []
+
+    def is_loaded():
+        held = {"name": "touch", "status": "tracing-stop", "cwd": str(own_box.work)}
+        return any(it.info == held for it in psutil.process_iter(list(held)))
+
+    def slow_sync(descriptor):
+        if threading.current_thread() is threading.main_thread() and not seen:
+            wait_for(is_loaded)
+            time.sleep(0.2)
+            seen.append((own_box.work / "ran").exists())
+            if outcome == "lost":
+                raise OSError(errno.EIO, "Input/output error")
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fdatasync", slow_sync)
+    with pytest.raises(AuditError) if outcome == "lost" else nullcontext():
+        session.call("process.exec", {"argv": ["touch", "ran"]})
+    assert sh(session, "true").status == "ok"
+    assert (seen, (own_box.work / "ran").exists()) == ([False], outcome == "synced")
