@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import yaml
 
 from ..sandbox.errors import CanaryboxError
-from .action import ActionError
+from .canonical import ActionError
 from .core import Core
 from .names import BUILT_IN, selects
 from .pipeline.agents import choose

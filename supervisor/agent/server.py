@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from ...sandbox.errors import CanaryboxError
 from .. import rpc
-from ..action import ActionError
+from ..canonical import ActionError
 from ..pipeline.call import Caller, InvalidCall
 from ..pipeline.stages import Pipeline
 from ..rpc import RpcError

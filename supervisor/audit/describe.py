@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from ..action import BYTES, INTEGER
+from ..canonical import BYTES, INTEGER
 from .entry import SHORTENED
 
 Fields = dict[str, Any]

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from hashlib import sha256
 from typing import Any
 
 from ...sandbox.scan import is_dotenv
-from ..action import BYTES, INTEGER, MAX_EXACT_INTEGER, PATH_ARGUMENTS, TAG
+from ..canonical import BYTES, INTEGER, MAX_EXACT_INTEGER, PATH_ARGUMENTS, TAG
+from ..hashing import sha256
 from . import STATUSES
 from .chain import OWN_EVENTS, to_json
 from .errors import AuditError
@@ -203,7 +203,7 @@ class Cleaner:
 
     def _shortened(self, prefix: object, whole: bytes) -> dict[str, object]:
         self.notes["shortened"] = True
-        hashed = sha256(whole).hexdigest()
+        hashed = sha256(whole).hex()
         return {SHORTENED: {"prefix": prefix, "length": len(whole), "sha256": hashed}}
 
 

@@ -1,10 +1,9 @@
 """Ed25519 keys, and the one way in which a seal or the head carries its signature."""
 
-from hashlib import sha256
-
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from ..hashing import sha256
 from .errors import Break
 from .files import KEYS, read_steady
 
@@ -22,7 +21,7 @@ class Key:
 
     def successor(self) -> "Key":
         """Derived one way, so a crash before the key file is written loses nothing."""
-        return Key(sha256(b"canarybox next key\n" + self.seed).digest())
+        return Key(sha256(b"canarybox next key\n" + self.seed))
 
     def sign(self, message: bytes) -> bytes:
         return self._private.sign(message)

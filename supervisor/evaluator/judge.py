@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from ..action import Action, ActionError, check
+from ..action import Action, check
 from ..audit.entry import Cleaner
 from ..audit.redact import Redactor
+from ..canonical import ActionError
 from ..credentials import CredentialError, Credentials
 from ..hosts import join_port
 from .apis import APIS, Reply

@@ -1,6 +1,5 @@
 """With no sandbox: each hook is a process of its own, which rules and logs by itself."""
 
-import hashlib
 import os
 import time
 from contextlib import closing
@@ -8,6 +7,7 @@ from contextlib import closing
 from ...sandbox.paths import contents, entries
 from ..core import Core
 from ..files import locked, staged
+from ..hashing import sha256
 from ..pipeline.call import Caller, new_session_id
 from ..policy import Loaded
 from ..state import open_home, user_name
@@ -21,7 +21,7 @@ def report(loaded: Loaded, data: bytes) -> str | None:
     """The reason, if the call is denied."""
     message = read_message(data)
     # Hashed, so that an agent cannot choose to write into a sandbox's session.
-    session = hashlib.sha256(message.session.encode(errors="replace")).hexdigest()[:16]
+    session = sha256(message.session.encode(errors="replace")).hex()[:16]
     caller = Caller(session if message.session else new_session_id(), user_name())
     home = open_home()
     folder = f"{home}/hook"

@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..action import ActionError, propose
+from ..action import propose
+from ..canonical import ActionError
 from ..pipeline.call import Call, Caller, Denied, Result
 from ..pipeline.stages import Pipeline, denial, nothing
 from .message import Message

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, TypeGuard
 
 from .. import rpc
-from ..action import MAX_EXACT_INTEGER, TAG
+from ..canonical import MAX_EXACT_INTEGER, TAG
 from ..rpc import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
 
 Message = dict[str, Any]

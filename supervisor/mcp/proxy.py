@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import rpc
-from ..action import ActionError, propose
+from ..action import propose
+from ..canonical import ActionError
 from ..credentials import CredentialError
 from ..names import selects
 from ..pipeline.call import Call, Caller, Denied

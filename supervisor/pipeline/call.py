@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...sandbox.errors import CanaryboxError
-from ..action import Action, ActionError, check, verified
+from ..action import Action, check, verified
+from ..canonical import ActionError
 from ..threads import readable
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from ...sandbox.errors import CanaryboxError
-from ..action import PATH_ARGUMENTS
+from ..canonical import PATH_ARGUMENTS
 from ..names import listed, selects
 from .call import InvalidCall
 from .templates import look_up

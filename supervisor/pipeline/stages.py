@@ -12,9 +12,9 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from ...sandbox.errors import CanaryboxError
-from ..action import ActionError
 from ..audit import AuditError
 from ..audit.log import AuditLog
+from ..canonical import ActionError
 from ..credentials import CredentialError
 from ..credentials.release import Credentials
 from .call import Call, Denied, InvalidCall, Result

@@ -1,14 +1,14 @@
 """The hash by which the log and a receipt name a policy."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from ..action import canonicalise
+from ..canonical import canonicalise
+from ..hashing import sha256
 
 
 def policy_hash(policy: Mapping[str, Any]) -> str:
-    return hashlib.sha256(canonicalise(without_secrets(policy))).hexdigest()
+    return sha256(canonicalise(without_secrets(policy))).hex()
 
 
 def without_secrets(policy: Mapping[str, Any]) -> dict[str, Any]:

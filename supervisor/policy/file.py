@@ -10,7 +10,7 @@ import yaml
 from msgspec import inspect
 
 from ...sandbox.errors import CanaryboxError
-from ..action import ActionError, canonicalise
+from ..canonical import ActionError, canonicalise
 from . import SIZES, Loaded, with_profiles
 from .amounts import in_bytes
 from .checks import closest, problems

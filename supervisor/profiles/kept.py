@@ -10,12 +10,12 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from hashlib import sha256
 
 from ...sandbox.errors import CanaryboxError
 from ...sandbox.paths import contents, entries, lineage, nearest, parent, trace
 from ...sandbox.system import TREES
 from ..files import locked, staged
+from ..hashing import sha256
 
 BY_WORKSPACE = "@workspace"
 # What a command has put in a copy's way is the command's, and stays.
@@ -25,7 +25,7 @@ IN_THE_WAY = (errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EISDIR)
 def name_stores(keep: Mapping[str, str], state: str, workspace: str) -> dict[str, str]:
     """Each kept folder's store. One that lies in another belongs to it, and is not shared."""
     # What a command leaves in a cache is code, which must not run in another project's sandbox.
-    own = "@" + sha256(os.fsencode(os.path.realpath(workspace))).hexdigest()[:32]
+    own = "@" + sha256(os.fsencode(os.path.realpath(workspace))).hex()[:32]
     stores = {}
     for path in keep:
         name = ".".join(keep[step] for step in reversed(list(lineage(path))) if step in keep)

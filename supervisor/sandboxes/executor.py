@@ -1,6 +1,7 @@
 """The last step of an action, inside the proven sandbox: hash it again, then do it."""
 
 import errno
+import hashlib
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from ...sandbox import kernel
 from ...sandbox.channel import Channel
 from ...sandbox.spec import Spec
-from ..action import ActionError, verified
+from ..canonical import ActionError, compare, read
 from ..file_tools import FILE_TOOLS, Terms
 
 
@@ -27,7 +28,9 @@ class Executor:
             order, canonical, expected, numbers, *details = message
             self.streams = dict(zip(numbers, self.channel.descriptors, strict=True))
             try:
-                tool, arguments = verified(canonical, expected)
+                # Not the supervisor's library, which would make every fork larger.
+                compare(expected, hashlib.sha256(canonical).hexdigest())
+                tool, arguments = read(canonical)
                 os.chdir(self.spec.workspace)
                 orders[order](tool, arguments, *details)
             except ActionError as error:

@@ -12,7 +12,8 @@ from ...sandbox import execs, kernel
 from ...sandbox.errors import CanaryboxError
 from ...sandbox.handle import Sandbox
 from ...sandbox.spec import GATED
-from ..action import ActionError, propose
+from ..action import propose
+from ..canonical import ActionError
 from ..pipeline.call import Call, Caller, Denied, Result
 from ..pipeline.stages import Pipeline, denial, nothing
 from ..threads import Flag

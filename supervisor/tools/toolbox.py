@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...sandbox.errors import CanaryboxError
 from ...sandbox.spec import Request
-from ..action import canonicalise, propose
+from ..action import propose
+from ..canonical import canonicalise
 from ..core import Core
 from ..pipeline.call import Call, Caller, Denied, InvalidCall, Result
 from ..pipeline.stages import Tool

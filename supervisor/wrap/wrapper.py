@@ -4,6 +4,7 @@ This module is light on purpose. The sooner the sandbox is asked for, the more o
 overlaps with loading the pipeline and the log, which `course` does.
 """
 
+import gc
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
@@ -79,8 +80,11 @@ class Wrapper:
                 launching = stack.enter_context(Launching(self.spec, self.home, terminal))
             except LayerError as error:
                 launching = error
+            gc.disable()  # as for the first imports, in `cli`
             from .course import Course
 
+            gc.freeze()
+            gc.enable()
             return Course(self, terminal).run(launching, receipt)
 
     def specify(self) -> Spec:

@@ -6,7 +6,7 @@ import re
 import pytest
 from harness import ROOT, assert_refused
 
-from canarybox.supervisor import action, rpc
+from canarybox.supervisor import canonical, rpc
 from canarybox.supervisor.agent import server
 from canarybox.supervisor.cli import hook
 from canarybox.supervisor.gateway import dialer, peer, urls
@@ -38,7 +38,7 @@ def test_the_docs_state_each_limit():
     limits = {
         "A policy": [f"{file.MAX_BYTES >> 20} MiB", f"{file.MAX_VALUES:,} values"],
         "A hook's template": [f"{checks.DEEPEST_TEMPLATE} levels"],
-        "A call's arguments or tokens": [f"{action.MAX_DEPTH} levels"],
+        "A call's arguments or tokens": [f"{canonical.MAX_DEPTH} levels"],
         "A message on the socket": [
             *(f"{server.MAX_MESSAGE >> 20} MiB", f"{server.MAX_GREETING >> 10} KiB"),
             *(f"{rpc.MAX_DEPTH} levels", f"{rpc.MAX_VALUES:,} values"),

@@ -8,7 +8,8 @@ from hypothesis import event, given
 from hypothesis import strategies as st
 
 from canarybox.supervisor import rpc
-from canarybox.supervisor.action import ActionError, propose, verified
+from canarybox.supervisor.action import propose, verified
+from canarybox.supervisor.canonical import ActionError
 
 # Passes each line of its input to the socket, and prints the reply.
 RELAY = """

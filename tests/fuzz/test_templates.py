@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canarybox.sandbox.errors import CanaryboxError
-from canarybox.supervisor.action import ActionError, canonicalise, propose
+from canarybox.supervisor.action import propose
 from canarybox.supervisor.api import from_mapping
 from canarybox.supervisor.audit import AuditLog
+from canarybox.supervisor.canonical import ActionError, canonicalise
 from canarybox.supervisor.pipeline.call import Call, Caller, Result
 from canarybox.supervisor.pipeline.hooks import FIELDS
 from canarybox.supervisor.pipeline.stages import Pipeline

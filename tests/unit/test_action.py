@@ -6,7 +6,8 @@ import struct
 import pytest
 import rfc8785
 
-from canarybox.supervisor.action import BYTES, INTEGER, LITERAL, ActionError, propose, verified
+from canarybox.supervisor.action import propose, verified
+from canarybox.supervisor.canonical import BYTES, INTEGER, LITERAL, ActionError
 
 CHARACTERS = 'a"\\/\n\0\x7f é€\u2028\ufb33\U0001f600$'
 
