@@ -9,14 +9,12 @@ import time
 from collections.abc import Iterator
 
 from . import kernel
-from .access import access
 from .errors import CanaryboxError
 from .git import Repository, locate
 from .gitconfig import read_file, read_gitlinks, render
-from .paths import entries, parent
+from .paths import entries, parent, stamp
 from .scan import scan
 from .spec import Spec
-from .watch import set_aside, stamp
 
 COARSEST_TIME_NS = 2 * 10**9  # FAT's
 # The path, what became of it, and whether it is harmless now.
@@ -75,6 +73,8 @@ def disarm(repository: Repository, spec: Spec) -> Iterator[Finding]:
     def is_unguarded(path: str) -> bool:
         if path in spec.protected or not os.path.lexists(path):
             return False
+        from .access import access
+
         real = os.path.realpath(path)
         return access(spec, real).level == "write" and real not in spec.lifted
 
@@ -98,6 +98,8 @@ def disarm(repository: Repository, spec: Spec) -> Iterator[Finding]:
 
 def move_away(path: str, rest: str = "") -> Finding:
     """`rest` is the harmless part, which takes its place."""
+    from .watch import set_aside
+
     handle = kernel.open_exact(parent(path))
     try:
         aside = set_aside(path, handle, f"/proc/self/fd/{handle}")

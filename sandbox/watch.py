@@ -11,7 +11,7 @@ import stat
 from collections.abc import Sequence
 
 from .errors import LayerError
-from .paths import entries, parent
+from .paths import entries, parent, stamp
 from .spec import Spec
 
 FIXES = {
@@ -30,14 +30,6 @@ def look(path: str, folder: int | None = None) -> tuple[int, int, bool] | None:
     status, flags = os.fstat(handle), os.fstatvfs(handle).f_flag
     os.close(handle)
     return status.st_dev, status.st_ino, bool(flags & os.ST_RDONLY)
-
-
-def stamp(path: str) -> tuple[int, int, int] | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_ctime_ns
 
 
 def with_files(paths: Sequence[str]) -> list[str]:

@@ -1,9 +1,9 @@
 """The one spelling of an action as bytes, and the way back."""
 
-import json
 import os
+from _json import encode_basestring, make_scanner
 from itertools import repeat
-from json.encoder import encode_basestring
+from types import SimpleNamespace
 from typing import Any
 
 from ..sandbox.errors import CanaryboxError
@@ -14,6 +14,7 @@ from ..sandbox.errors import CanaryboxError
 TAG = "$canarybox:"
 BYTES, INTEGER, LITERAL = f"{TAG}bytes", f"{TAG}int", f"{TAG}literal"
 MAX_EXACT_INTEGER = 2**53 - 1
+CONSTANTS = {None: "null", True: "true", False: "false"}
 MAX_DEPTH = 80  # below the log's own limit
 # What our tools, and those of the agents, call the file or folder that they act on.
 PATH_ARGUMENTS = ("path", "file_path", "filePath", "notebook_path", "dir_path")
@@ -60,8 +61,10 @@ def spell(value: Any, depth: int = 0) -> str:
         return rfc8785.dumps(value).decode()
     if isinstance(value, int) and abs(value) > MAX_EXACT_INTEGER:
         return f'{{"{INTEGER}":"{value:d}"}}'
-    if value is None or isinstance(value, int):
-        return json.dumps(value)
+    if value is None or isinstance(value, bool):
+        return CONSTANTS[value]
+    if isinstance(value, int):
+        return int.__repr__(value)
     raise ValueError(f"it has no place for a {type(value).__name__}")
 
 
@@ -95,11 +98,15 @@ def number(digits: str) -> int | float:
     return int(digits) if abs(int(digits)) <= MAX_EXACT_INTEGER else float(digits)
 
 
-DECODER = json.JSONDecoder(parse_int=number)
+# What `json.JSONDecoder` calls. That package would be a tenth of what a sandbox's helper loads.
+HOOKS = dict.fromkeys(("object_hook", "object_pairs_hook", "parse_constant"))
+SETTINGS: Any = SimpleNamespace(strict=True, parse_int=number, parse_float=float, **HOOKS)
+scan = make_scanner(SETTINGS)
 
 
 def parse(canonical: bytes) -> Any:
-    return DECODER.raw_decode(canonical.decode())[0]
+    """Only for what `canonicalise` made."""
+    return scan(canonical.decode(), 0)[0]
 
 
 def unspell(value: Any) -> Any:

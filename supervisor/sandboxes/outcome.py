@@ -4,7 +4,6 @@ import errno
 import os
 from typing import Any
 
-from ...sandbox.access import access
 from ...sandbox.handle import Ending
 from ...sandbox.spec import Spec
 from ..pipeline.call import Call, Result
@@ -42,6 +41,8 @@ def start_failure(message: tuple[Any, ...], program: str, spec: Spec) -> Result:
 def missing(program: str, spec: Spec) -> str:
     import glob
     import shutil
+
+    from ...sandbox.access import access
 
     name = os.path.join(spec.workspace, program) if "/" in program else program
     if not (on_host := shutil.which(name, path=spec.environment["PATH"])):
