@@ -109,3 +109,24 @@ def test_the_command_cannot_write_its_own_lines_into_the_policy(own_box):
     own_box.put("script", "echo 'write: [/]' | tee -a p.yaml; cat '../outside/x\nwrite: [.]'; true")
     own_box.host(f"{own_box.program} learn -- sh script > p.yaml")
     assert yaml.safe_load((own_box.work / "p.yaml").read_text()) == {}
+
+
+def test_openat2_is_understood_even_where_its_arguments_straddle_two_pages(box):
+    wanted = box.put(box.outside / "wanted")
+    box.put(
+        "open.py",
+        f"""
+import ctypes, errno, mmap, os
+pages = mmap.mmap(-1, 4 * 4096)
+start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+path = {bytes(wanted)!r}
+pages[4093 : 4093 + len(path)] = path
+pages[3 * 4096 - 3] = 1  # O_WRONLY
+arguments = map(ctypes.c_long, (-100, start + 4093, start + 3 * 4096 - 3, 24))
+ctypes.CDLL(None, use_errno=True).syscall(437, *arguments)
+if ctypes.get_errno() == errno.ENOSYS:  # as it is for root
+    os.open(path, os.O_WRONLY)
+""",
+    )
+    policy, result = learn(box, "python open.py")
+    assert policy == {"write": [str(wanted)]}, result.stderr

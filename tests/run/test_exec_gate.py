@@ -249,3 +249,22 @@ def test_a_program_that_cannot_be_read_runs_on_record_or_is_denied_on_record(box
     (end,) = (it for it in box.entries("tool_end") if it["arguments"]["argv"][0] == program)
     assert (result.stdout == "ran\n") == (end["status"] != "denied")
     assert result.stdout or "cannot be read" in end["reason"]
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_a_rule_sees_all_of_an_argv_whose_table_spans_pages(own_box, offset):
+    argv = ["echo", *map(str, range(1500)), "last"]
+    code = f"""
+import ctypes, mmap
+words = [ctypes.create_string_buffer(it.encode()) for it in {argv}]
+pages = mmap.mmap(-1, 5 * 4096)
+for index, word in enumerate(words):
+    at = {offset} + 8 * index
+    pages[at : at + 8] = ctypes.addressof(word).to_bytes(8, "little")
+table = ctypes.addressof(ctypes.c_char.from_buffer(pages)) + {offset}
+ctypes.CDLL(None).execv(b"/bin/echo", ctypes.c_void_p(table))
+print("refused")"""
+    assert own_box.py(code).stdout.split() == argv[1:]
+    assert [entry["arguments"]["argv"] for entry in observed(own_box)] == [argv]
+    own_box.put("p.yaml", "rules: [{command: echo last, decision: deny}]")
+    assert own_box.py(code, "--policy", "p.yaml").stdout == "refused\n"
