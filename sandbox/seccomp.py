@@ -2,16 +2,13 @@
 
 import ctypes
 import errno
-import hashlib
-import marshal
-import os
 import struct
 from collections.abc import Sequence
 from typing import Any
 
 from . import kernel, syscalls
+from .cache import cached
 from .errors import LayerError
-from .paths import contents
 from .spec import Spec
 
 SECCOMP_SET_MODE_FILTER = 1
@@ -21,25 +18,11 @@ INSTRUCTION_SIZE = 8
 BINARY_TREE = 2  # libseccomp's level of optimisation
 
 
-def filters(spec: Spec, cache: str) -> list[bytes]:
-    """The programs to load. Cached, since importing pyseccomp alone takes longer than a launch."""
-    refusals, gated = syscalls.refusals_for(spec), spec.gated
+def filters(spec: Spec, home: str) -> list[bytes]:
+    """The programs to load."""
+    variant = (syscalls.refusals_for(spec), spec.gated)
     tables = (kernel.MACHINE, syscalls.ALLOWED, syscalls.ALLOWED_NUMBERS, syscalls.REFUSED)
-    key = hashlib.sha256(repr((tables, refusals, gated)).encode())
-    path = f"{cache}/seccomp-{key.hexdigest()[:16]}"
-
-    def seal(body: bytes) -> bytes:
-        return hashlib.sha256(key.digest() + body).digest()
-
-    # The seal makes a torn or mixed-up file a miss, so writers need no lock and no rename.
-    stored = contents(path)
-    body = stored[key.digest_size :]
-    if stored != seal(body) + body:
-        body = marshal.dumps(compile_filters(refusals, gated))
-        os.makedirs(cache, mode=0o700, exist_ok=True)
-        with open(path, "wb") as file:
-            file.write(seal(body) + body)
-    programs: list[bytes] = marshal.loads(body)
+    programs: list[bytes] = cached(home, repr(variant), tables, lambda: compile_filters(*variant))
     return programs
 
 

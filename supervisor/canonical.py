@@ -56,6 +56,8 @@ def spell(value: Any, depth: int = 0) -> str:
     if isinstance(value, os.PathLike):
         return spell(os.fspath(value))
     if isinstance(value, float):
+        if value.is_integer() and abs(value) <= MAX_EXACT_INTEGER:
+            return str(int(value))  # as most time-outs are, which spares a launch the import
         import rfc8785
 
         return rfc8785.dumps(value).decode()

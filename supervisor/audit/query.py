@@ -66,7 +66,9 @@ class Query:
         long_call = re.compile(rb'_ms":\d{%d}' % len(str(self.spanning_ms))).search
         if self.spanning_ms and long_call(b"".join(lines)):
             return [line for line, when in timed if since <= when < until or long_call(line)]
-        return [line for line, when in timed if when < until and since <= when]
+        if min(times) >= until:
+            return []
+        return [line for line, when in timed if since <= when < until]
 
     def choose(self, lines: Iterable[bytes]) -> Iterator[Entry]:
         for line in lines:

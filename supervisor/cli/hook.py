@@ -61,6 +61,7 @@ def rule_outside(options: "Namespace | None", message: bytes) -> str | None:
 
     if not options:
         return report(load(None, {}), message)
+    from ..state import open_home
     from .options import load_policy
 
-    return report(load_policy(options), message)
+    return report(load_policy(options, open_home()), message)

@@ -112,10 +112,10 @@ class Parser(WithExamples):
             self.add_argument(f"--{key.replace('_', '-')}", default=argparse.SUPPRESS, **details)
 
 
-def load_policy(options: argparse.Namespace) -> Loaded:
+def load_policy(options: argparse.Namespace, home: str = "") -> Loaded:
     file, *more = options.policy or [None]
     if more:
         raise CanaryboxError("--policy was given twice, and one file would have been ignored")
     keys = {details.get("dest", key) for key, details in FLAGS.items()}
     flags = {key: value for key, value in vars(options).items() if key in keys}
-    return load(file, cast("Policy", flags))
+    return load(file, cast("Policy", flags), home)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..state import open_home
 from .options import Parser, load_policy
 from .wrapping import Invocation
 
@@ -29,4 +30,4 @@ def invocation(parser: Parser, options: argparse.Namespace) -> Invocation:
     if not (command := command_of(options)):
         parser.error("no command was given")
     flags = (options.agent, options.user_id, options.receipt, options.quiet)
-    return Invocation(load_policy(options), command, *flags)
+    return Invocation(load_policy(options, open_home()), command, *flags)

@@ -13,6 +13,8 @@ else:
     Policy = dict  # in quotes, the field below would cost a millisecond to compile
 
 SIZES: Final = ("memory", "tmp_size")  # in bytes, once a policy is loaded
+# Scrubbing a shorter value, such as `1` or `debug`, would blank ordinary text all over the log.
+SHORTEST_SECRET = 8
 
 
 class Loaded(NamedTuple):
@@ -21,22 +23,25 @@ class Loaded(NamedTuple):
     origins: Mapping[str, str] = {}  # the file and line of each text in it
 
 
-def load(file: str | None, flags: Policy) -> Loaded:
-    """Flags go on top of the file, and both on top of the profiles that either names."""
+def load(file: str | None, flags: Policy, home: str = "") -> Loaded:
+    """Flags go on top of the file, and both on top of the profiles that either names.
+
+    With `home`, what is parsed is remembered in that state folder.
+    """
     if file is None:
-        return with_profiles(Loaded(flags))
-    from .file import read_document
+        return with_profiles(Loaded(flags), home)
+    from .reading import read_document
 
-    loaded = read_document(file)
-    return with_profiles(loaded._replace(policy=merge(loaded.policy, flags)))
+    loaded = read_document(file, home)
+    return with_profiles(loaded._replace(policy=merge(loaded.policy, flags)), home)
 
 
-def with_profiles(loaded: Loaded) -> Loaded:
+def with_profiles(loaded: Loaded, home: str = "") -> Loaded:
     if "extends" not in loaded.policy:
         return loaded
     from .extends import extended
 
-    return loaded._replace(policy=extended(loaded.policy))
+    return loaded._replace(policy=extended(loaded.policy, home))
 
 
 def limits_of(policy: Mapping[str, Any]) -> dict[str, float]:

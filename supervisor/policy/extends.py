@@ -9,16 +9,16 @@ from ...sandbox.errors import CanaryboxError
 from ..credentials import source_variables
 from ..profiles import FOLDER, NO_HOSTS, unknown
 from . import merge
-from .file import read_document
+from .reading import read_document
 
 if TYPE_CHECKING:
     from .schema import Policy
 
 
-def extended(policy: "Policy") -> "Policy":
+def extended(policy: "Policy", home: str) -> "Policy":
     own = policy.copy()
     empty: Policy = {}
-    base = reduce(merge, profiles(own.pop("extends", [])), empty)
+    base = reduce(merge, profiles(own.pop("extends", []), home), empty)
     # A profile offers a variable. It need not be set, and one that holds a credential stays out.
     offered = os.environ.keys() - source_variables(own.get("credentials", {}))
     offered -= {item["key_env"] for item in own.get("inject", ())}
@@ -27,15 +27,15 @@ def extended(policy: "Policy") -> "Policy":
     return merge(base, own)
 
 
-def profiles(wanted: Sequence[str], hosts: bool = True) -> Iterator["Policy"]:
+def profiles(wanted: Sequence[str], home: str, hosts: bool = True) -> Iterator["Policy"]:
     """Each one after those that it extends."""
     for given in wanted:
         if problem := unknown(given):
             raise CanaryboxError(problem)
         name = given.removesuffix(NO_HOSTS)
-        profile = read_document(f"{FOLDER}/{name}.yaml").policy
+        profile = read_document(f"{FOLDER}/{name}.yaml", home, is_shipped=True).policy
         with_hosts = hosts and name == given
-        yield from profiles(profile.pop("extends", []), with_hosts)
+        yield from profiles(profile.pop("extends", []), home, with_hosts)
         if not with_hosts:
             profile.pop("allow_host", None)
         yield profile

@@ -1,6 +1,5 @@
-"""Reads a policy file. Every complaint names the file and the line."""
+"""Parses and checks a policy file. Every complaint names the file and the line."""
 
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +8,13 @@ import msgspec
 import yaml
 from msgspec import inspect
 
-from ...sandbox.errors import CanaryboxError
 from ..canonical import ActionError, canonicalise
 from . import SIZES, Loaded, with_profiles
 from .amounts import in_bytes
 from .checks import closest, problems
+from .reading import PolicyError
 from .schema import Policy
 
-MAX_BYTES = 1 << 20
 # Counted with aliases written out, so that a few lines cannot stand for a billion.
 MAX_VALUES = 50_000
 TOO_MANY = f"the policy holds more than {MAX_VALUES} values"
@@ -26,24 +24,6 @@ MERGE = "tag:yaml.org,2002:merge"
 NOT_JSON = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:binary")
 FORMS = {"array": "a list", "object": "a mapping", "str": "text", "null": "nothing"}
 ANY = inspect.AnyType()
-
-
-class PolicyError(CanaryboxError):
-    """A policy that cannot be read, or that does not fit the schema."""
-
-
-def read_document(file: str) -> Loaded:
-    """As it is written, without the profiles that it extends."""
-    path = os.path.abspath(os.path.expanduser(file))
-    try:
-        with open(path, "rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise PolicyError(f"cannot read the policy {file}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise PolicyError(f"{file}: the policy is larger than {MAX_BYTES >> 20} MiB")
-    # A pipe, as from `--policy <(...)`, has nothing to protect.
-    return parse_document(file, data)._replace(files=[path] if os.path.isfile(path) else [])
 
 
 def parse_policy(name: str, data: bytes, lines: bool = True) -> Loaded:

@@ -1,6 +1,7 @@
 """Adds a policy's `keep`, `seed` and `files` to a sandbox's request."""
 
 import os
+from typing import TYPE_CHECKING
 
 from ...sandbox.errors import GrantError
 from ...sandbox.grants import find_home
@@ -9,10 +10,12 @@ from ...sandbox.scan import expand, is_dotenv
 from ...sandbox.spec import OWN, Request
 from ...sandbox.system import KERNEL
 from .kept import name_stores, open_stores, seed
-from .schema import Fittings
+
+if TYPE_CHECKING:
+    from .schema import Fittings
 
 
-def fitted(request: Request, policy: Fittings, state: str) -> Request:
+def fitted(request: Request, policy: "Fittings", state: str) -> Request:
     keep = {inside("keep", given): name for given, name in policy.get("keep", {}).items()}
     for given in policy.get("seed", ()):
         if not nearest(inside("seed", given), keep):
@@ -22,7 +25,7 @@ def fitted(request: Request, policy: Fittings, state: str) -> Request:
     return request._replace(kept=name_stores(keep, state, request.workspace), files=encoded)
 
 
-def stock(request: Request, policy: Fittings) -> None:
+def stock(request: Request, policy: "Fittings") -> None:
     """Makes the stores of a fitted request, and copies the user's files into them."""
     named = (expand(os.path.expanduser(given), request.workspace) for given in request.hide)
     hidden = {trace(path)[0] for paths in (*named, request.secret) for path in paths}

@@ -28,7 +28,7 @@ class Launching:
 
                     spec = placed(spec)
                 self.spec = spec
-                filters = seccomp.filters(spec, f"{home}/cache")
+                filters = seccomp.filters(spec, home)
                 self.canaries = undo.enter_context(Canaries(f"{home}/canaries", spec))
                 self.probes = plan_probes(spec, self.canaries)
                 plan = Launch(self.canaries.added_to(spec), filters, self.tenant, terminal)

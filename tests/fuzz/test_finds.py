@@ -10,7 +10,8 @@ from harness import DECOY
 
 from canarybox.supervisor import Supervisor
 from canarybox.supervisor.audit import AuditError, AuditLog
-from canarybox.supervisor.policy.file import PolicyError, parse_document
+from canarybox.supervisor.policy.file import parse_document
+from canarybox.supervisor.policy.reading import PolicyError
 
 HOOK = "execution: {hooks: [{id: h, on: tool_end, action: {type: log, fields: {f: %s}}}]}"
 

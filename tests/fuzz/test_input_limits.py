@@ -12,7 +12,7 @@ from canarybox.supervisor.cli import hook
 from canarybox.supervisor.gateway import dialer, peer, urls
 from canarybox.supervisor.gateway import server as gateway
 from canarybox.supervisor.mcp import framing, proxy, streams
-from canarybox.supervisor.policy import checks, file
+from canarybox.supervisor.policy import checks, file, reading
 
 # Of each process. Without the limits, the inputs below would take gigabytes or minutes.
 CAPPED = ("prlimit", f"--data={512 << 20}", "--cpu=20")
@@ -36,7 +36,7 @@ PING = b'{"jsonrpc":"2.0","id":"last","method":"ping"}\n'
 def test_the_docs_state_each_limit():
     rows = dict(re.findall(r"^\| (.*?) \| (.*) \|$", (ROOT / "docs/stress.md").read_text(), re.M))
     limits = {
-        "A policy": [f"{file.MAX_BYTES >> 20} MiB", f"{file.MAX_VALUES:,} values"],
+        "A policy": [f"{reading.MAX_BYTES >> 20} MiB", f"{file.MAX_VALUES:,} values"],
         "A hook's template": [f"{checks.DEEPEST_TEMPLATE} levels"],
         "A call's arguments or tokens": [f"{canonical.MAX_DEPTH} levels"],
         "A message on the socket": [

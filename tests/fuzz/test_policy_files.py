@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canarybox.supervisor.policy.digest import policy_hash
-from canarybox.supervisor.policy.file import PolicyError, parse_document
+from canarybox.supervisor.policy.file import parse_document
+from canarybox.supervisor.policy.reading import PolicyError
 
 EXAMPLES = [
     re.search(r"```yaml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)[1],

@@ -1,0 +1,64 @@
+"""A policy that has not changed is not parsed again, and that never shows."""
+
+import os
+
+import pytest
+from harness import DECOY, assert_refused
+
+RULE = "rules: [{command: %s, decision: deny}]"
+POLICY = ("--policy", "p.yaml")
+
+
+def parses(box, *flags):
+    result = box.sh("true", *flags, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert result.returncode == 0, result.stderr
+    return "yaml.loader" in result.stderr
+
+
+@pytest.mark.parametrize("flags", [POLICY, ("--profile", "claude")])
+def test_the_second_launch_loads_no_parser_and_has_the_same_policy(own_box, flags):
+    own_box.put("p.yaml", RULE % "uname" + "\ntimeout: 2.5e+3\nenv: [LEVEL=debug]\nmemory: 1G")
+    assert [parses(own_box, *flags) for _ in range(2)] == [True, False]
+    first, second = own_box.entries("session_start")
+    assert first["policy"] == second["policy"]
+
+
+def test_an_edit_counts_even_with_the_same_size_and_time(own_box):
+    path = own_box.put("p.yaml", RULE % "false")
+    before = path.stat()
+    assert own_box.ok("uname", *POLICY) == "Linux\n"
+    path.write_text(RULE % "uname")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "denied `uname`" in own_box.sh("uname", *POLICY).stderr
+
+
+def test_a_damaged_copy_is_not_obeyed(own_box):
+    own_box.put("p.yaml", RULE % "uname")
+    own_box.ok("true", *POLICY)
+    (copy,) = (it for it in own_box.state.glob("cache/*") if b"deny" in it.read_bytes())
+    copy.write_bytes(copy.read_bytes().replace(b"uname", b"false"))
+    assert "denied `uname`" in own_box.sh("uname", *POLICY).stderr
+
+
+def test_a_complaint_about_a_path_still_names_its_line(own_box):
+    own_box.put("p.yaml", "timeout: 9\nread: [../outside/gone]")
+    for _ in range(2):
+        assert_refused(own_box.sh("true", *POLICY), "p.yaml:2")
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        f"env: [VALUE={DECOY}]",
+        f"proxy: http://user:{DECOY}@127.0.0.1:9",
+        f"files: {{~/.netrc: {DECOY}}}",
+        f"tools: {{mine: {{command: [echo, {DECOY}]}}}}",
+        f"timeout: 9  # {DECOY}",
+    ],
+)
+def test_no_copy_is_kept_of_what_may_be_a_secret(own_box, policy):
+    own_box.put("p.yaml", policy)
+    own_box.ok("true", *POLICY)
+    kept = [it.read_bytes() for it in own_box.state.rglob("*") if it.is_file()]
+    assert kept
+    assert not any(DECOY.encode() in content for content in kept)
