@@ -10,15 +10,10 @@ from typing import Any
 from .paths import contents
 
 
-def cached(
-    home: str,
-    name: str,
-    inputs: object,
-    make: Callable[[], Any],
-    may_keep: Callable[[Any], bool] = lambda _: True,
-) -> Any:
-    """What `make` gives: plain data that depends on the name and inputs alone. A name is a file."""
-    path = f"{home}/cache/{blake2b(os.fsencode(name), digest_size=8).hexdigest()}"
+def cached(home: str, kind: str, name: str, inputs: object, make: Callable[[], Any]) -> Any:
+    """What `make` gives: plain data that depends on the name and the inputs alone."""
+    # The names of a kind share 256 files, so a runner with a new one for each job fills no disk.
+    path = f"{home}/cache/{kind}-{blake2b(os.fsencode(name), digest_size=1).hexdigest()}"
     key = blake2b(repr((name, inputs, marshal.version)).encode()).digest()
 
     def sealed(body: bytes) -> bytes:
@@ -29,9 +24,8 @@ def cached(
     if stored == sealed(body := stored[len(key) :]):
         return marshal.loads(body)
     value = make()
-    if may_keep(value):
-        with suppress(OSError):
-            os.makedirs(f"{home}/cache", mode=0o700, exist_ok=True)
-            with open(path, "wb") as file:
-                file.write(sealed(marshal.dumps(value)))
+    with suppress(OSError):
+        os.makedirs(f"{home}/cache", mode=0o700, exist_ok=True)
+        with open(path, "wb") as file:
+            file.write(sealed(marshal.dumps(value)))
     return value

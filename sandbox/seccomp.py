@@ -4,6 +4,7 @@ import ctypes
 import errno
 import struct
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from . import kernel, syscalls
@@ -22,7 +23,8 @@ def filters(spec: Spec, home: str) -> list[bytes]:
     """The programs to load."""
     variant = (syscalls.refusals_for(spec), spec.gated)
     tables = (kernel.MACHINE, syscalls.ALLOWED, syscalls.ALLOWED_NUMBERS, syscalls.REFUSED)
-    programs: list[bytes] = cached(home, repr(variant), tables, lambda: compile_filters(*variant))
+    make = partial(compile_filters, *variant)
+    programs: list[bytes] = cached(home, "seccomp", repr(variant), tables, make)
     return programs
 
 

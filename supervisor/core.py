@@ -11,7 +11,7 @@ from .audit.log import AuditLog
 from .files import ensure_key
 from .pipeline.call import Caller
 from .pipeline.stages import Pipeline, nothing
-from .policy import SHORTEST_SECRET, Loaded
+from .policy import Loaded
 from .policy.digest import policy_hash
 from .registry import Listing
 from .state import EVALUATOR_TOKEN
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .pipeline.approvals import Approver
 
 WAYS_OUT = ("allow_host", "allow_socket", "publish", "inject")
+# Scrubbing a shorter value, such as `1` or `debug`, would blank ordinary text all over the log.
+SHORTEST_SECRET = 8
 
 
 class Core:

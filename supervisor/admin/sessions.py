@@ -11,8 +11,8 @@ import psutil
 from ...sandbox.environment import INHERITED
 from ..audit.entry import Cleaner
 from ..audit.redact import MASK
+from ..core import SHORTEST_SECRET
 from ..credentials import Credentials
-from ..policy import SHORTEST_SECRET
 from ..registry import live_sessions
 from .dry import DryLog
 

@@ -13,8 +13,6 @@ else:
     Policy = dict  # in quotes, the field below would cost a millisecond to compile
 
 SIZES: Final = ("memory", "tmp_size")  # in bytes, once a policy is loaded
-# Scrubbing a shorter value, such as `1` or `debug`, would blank ordinary text all over the log.
-SHORTEST_SECRET = 8
 
 
 class Loaded(NamedTuple):

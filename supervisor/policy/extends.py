@@ -33,7 +33,7 @@ def profiles(wanted: Sequence[str], home: str, hosts: bool = True) -> Iterator["
         if problem := unknown(given):
             raise CanaryboxError(problem)
         name = given.removesuffix(NO_HOSTS)
-        profile = read_document(f"{FOLDER}/{name}.yaml", home, is_shipped=True).policy
+        profile = read_document(f"{FOLDER}/{name}.yaml", home, name).policy
         with_hosts = hosts and name == given
         yield from profiles(profile.pop("extends", []), home, with_hosts)
         if not with_hosts:

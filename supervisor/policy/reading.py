@@ -1,24 +1,25 @@
 """Reads a policy file. One that has not changed since the last launch is not parsed again."""
 
+import marshal
 import os
+from _blake2 import blake2b
+from collections.abc import Callable
 from typing import Any
 
 from ...sandbox.cache import cached
 from ...sandbox.errors import CanaryboxError
-from ...sandbox.paths import version
-from .. import __version__
-from . import SHORTEST_SECRET, Loaded
+from ...sandbox.paths import entries, parent, version
+from . import Loaded
 
 MAX_BYTES = 1 << 20
-# These can hold any text, and a copy of a secret must not outlast its policy.
-FREE_TEXT = ("proxy", "files", "tools", "evaluator")
+NONCE_BYTES = 12
 
 
 class PolicyError(CanaryboxError):
     """A policy that cannot be read, or that does not fit the schema."""
 
 
-def read_document(file: str, home: str = "", is_shipped: bool = False) -> Loaded:
+def read_document(file: str, home: str = "", kind: str = "policy") -> Loaded:
     """As it is written, without the profiles that it extends. `home` has the cache, if any."""
     path = os.path.abspath(os.path.expanduser(file))
     try:
@@ -29,21 +30,36 @@ def read_document(file: str, home: str = "", is_shipped: bool = False) -> Loaded
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{file}: the policy is larger than {MAX_BYTES >> 20} MiB")
 
-    def parse() -> tuple[Any, ...]:
+    def parse() -> Loaded:
         from .file import parse_document
 
-        return tuple(parse_document(file, data))
+        return parse_document(file, data)
 
-    def may_keep(fields: tuple[Any, ...]) -> bool:
-        return is_shipped or is_public(fields[0])
-
-    # An upgrade rewrites this file, and may accept other policies.
-    inputs = (file, data, __version__, version(__file__))
-    fields = cached(home, path, inputs, parse, may_keep) if home else parse()
-    # A pipe, as from `--policy <(...)`, has nothing to protect.
-    return Loaded(*fields)._replace(files=[path] if os.path.isfile(path) else [])
+    # A pipe, as from `--policy <(...)`, has nothing to protect, and is not meant for the disk.
+    if not os.path.isfile(path):
+        return parse()
+    loaded = remembered(home, kind, f"{path} as {file}", data, parse) if home else parse()
+    return loaded._replace(files=[path])
 
 
-def is_public(policy: dict[str, Any]) -> bool:
-    values = (item.partition("=")[2] for item in policy.get("env", ()))
-    return policy.keys().isdisjoint(FREE_TEXT) and all(len(it) < SHORTEST_SECRET for it in values)
+def remembered(home: str, kind: str, name: str, data: bytes, parse: Callable[[], Loaded]) -> Loaded:
+    """Only the file's own bytes open the copy, so that no secret in it outlasts the file."""
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    cipher = AESGCM(blake2b(data, digest_size=32).digest())
+
+    def locked() -> tuple[bytes, bytes]:
+        nonce = os.urandom(NONCE_BYTES)
+        fields: Any = tuple(parse())
+        return nonce, cipher.encrypt(nonce, marshal.dumps(fields), None)
+
+    nonce, copy = cached(home, kind, name, (data, checkers()), locked)
+    return Loaded(*marshal.loads(cipher.decrypt(nonce, copy, None)))
+
+
+def checkers() -> list[tuple[int, ...]]:
+    """Differs once an upgrade has changed what a policy may say."""
+    here = parent(__file__)
+    own = (entry.path for entry in entries(here) if entry.name.endswith(".py"))
+    schemas = (f"{part.path}/schema.py" for part in entries(parent(here)) if part.is_dir())
+    return sorted(filter(None, map(version, (*own, *schemas))))

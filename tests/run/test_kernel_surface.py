@@ -89,7 +89,7 @@ thread = threading.Thread(target=print, args=["thread"]); thread.start(); thread
 
 def test_a_damaged_filter_cache_is_rebuilt(own_box):
     own_box.ok("true")
-    (cache,) = own_box.state.glob("cache/*")
+    (cache,) = own_box.state.glob("cache/seccomp-*")
     whole = cache.read_bytes()
     cache.write_bytes(whole[:-8] + bytes(8))
     own_box.ok("true")

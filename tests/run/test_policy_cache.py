@@ -5,6 +5,8 @@ import os
 import pytest
 from harness import DECOY, assert_refused
 
+from canarybox.supervisor.policy.reading import read_document
+
 RULE = "rules: [{command: %s, decision: deny}]"
 POLICY = ("--policy", "p.yaml")
 
@@ -35,8 +37,8 @@ def test_an_edit_counts_even_with_the_same_size_and_time(own_box):
 def test_a_damaged_copy_is_not_obeyed(own_box):
     own_box.put("p.yaml", RULE % "uname")
     own_box.ok("true", *POLICY)
-    (copy,) = (it for it in own_box.state.glob("cache/*") if b"deny" in it.read_bytes())
-    copy.write_bytes(copy.read_bytes().replace(b"uname", b"false"))
+    (copy,) = own_box.state.glob("cache/policy-*")
+    copy.write_bytes(copy.read_bytes()[:-20] + bytes(20))
     assert "denied `uname`" in own_box.sh("uname", *POLICY).stderr
 
 
@@ -53,12 +55,25 @@ def test_a_complaint_about_a_path_still_names_its_line(own_box):
         f"proxy: http://user:{DECOY}@127.0.0.1:9",
         f"files: {{~/.netrc: {DECOY}}}",
         f"tools: {{mine: {{command: [echo, {DECOY}]}}}}",
-        f"timeout: 9  # {DECOY}",
+        RULE % f"mysql -p{DECOY}",
+        f"<<: {{env: [VALUE={DECOY}]}}\nenv: [VALUE=1]",
     ],
 )
-def test_no_copy_is_kept_of_what_may_be_a_secret(own_box, policy):
+def test_the_copy_shows_none_of_a_policys_secrets(own_box, policy):
     own_box.put("p.yaml", policy)
     own_box.ok("true", *POLICY)
     kept = [it.read_bytes() for it in own_box.state.rglob("*") if it.is_file()]
-    assert kept
+    assert list(own_box.state.glob("cache/policy-*"))
     assert not any(DECOY.encode() in content for content in kept)
+
+
+def test_a_policy_from_a_pipe_is_not_kept(own_box):
+    own_box.ok("true", "--policy", "/dev/stdin", input="timeout: 9")
+    assert not list(own_box.state.glob("cache/policy-*"))
+
+
+def test_policies_under_ever_new_names_take_no_more_than_256_files(tmp_path):
+    for number in range(600):
+        (path := tmp_path / f"{number}.yaml").write_text(f"pids: {number + 1}")
+        assert read_document(str(path), str(tmp_path)).policy == {"pids": number + 1}
+    assert 200 < len(list(tmp_path.glob("cache/*"))) <= 256
