@@ -243,8 +243,9 @@ class Init:
                 self.signal(number, reach)
             case ("socket", int(family)):
                 lend_socket(family, Channel(_socket.socket(fileno=self.control.descriptors[0])))
-            case ("start", float(seconds)):
+            case ("start",):
                 self.started = True
+            case ("deadline", float(seconds)):
                 # Kept here, a deadline holds while the supervisor is stopped or stuck on output.
                 signal.setitimer(signal.ITIMER_REAL, seconds, GRACE_SECONDS)
             case ("foreground",) if self.terminal is not None:

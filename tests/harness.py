@@ -40,6 +40,12 @@ def survivors(marker):
     ]
 
 
+def is_held(name, folder):
+    """Whether the exec gate holds a program of that name, which was started in that folder."""
+    held = {"name": name, "status": "tracing-stop", "cwd": str(folder)}
+    return any(process.info == held for process in psutil.process_iter(list(held)))
+
+
 def descendants(process):
     try:
         return psutil.Process(process.pid).children(True) if process.poll() is None else []

@@ -3,7 +3,8 @@
     propose and hash → rules → rate limit → evaluator → approval → log → re-verify → execute → log
 
 The Python API, the socket, the wrapped command and each observed exec all pass through `admit`,
-`begin` and `finish`, and nothing else writes a `tool_start` entry.
+`begin` and `finish`, and nothing else writes a `tool_start` entry. A program may be loaded while
+that entry is synced. The exec gate then holds it, and re-verifies it afterwards.
 """
 
 import time
@@ -78,6 +79,7 @@ class Pipeline:
                     call.head_start = None  # or the call and its tool would keep each other alive
                     head_start()
                 self.begin(call)
+                call.check_wanted()  # another writer, or the disk, may have taken a while
                 result = execute()
         except AuditError:
             raise

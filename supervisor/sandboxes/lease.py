@@ -96,15 +96,20 @@ class Lease:
         call: Call,
         *details: Any,
         streams: Mapping[int, int] = {},
-        seconds: float | None = None,
     ) -> None:
         """Hands an admitted call to the executor inside. A file's must be logged already."""
         self.is_used = True
-        self.sandbox.control.send("start", float(seconds or 0))
+        self.sandbox.control.send("start")
         if order != "file":
             self.gate.expect(call)
         message = (order, call.canonical, call.hash, list(streams), *details)
         self.sandbox.tenancy.send(*message, descriptors=list(streams.values()))
+
+    def let_run(self, seconds: float | None = None) -> None:
+        """For an ordered exec, once it is logged. Init ends the sandbox after those seconds."""
+        if seconds:
+            self.sandbox.control.send("deadline", float(seconds))
+        self.gate.settle(is_logged=True)
 
     def end(self, ending: Ending | None = None) -> Ending:
         """Takes the sandbox's own ending, or brings one about. Breaches go on record."""

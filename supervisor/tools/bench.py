@@ -48,7 +48,9 @@ class Bench:
             if self.kept.ending or self.kept.gate.failure:
                 self.drop()
         except Denied:
-            raise  # nothing was ordered
+            if self.kept and self.kept.gate.expected:
+                self.drop()  # its program is loaded, and must not run
+            raise
         except BaseException:
             self.drop()
             raise

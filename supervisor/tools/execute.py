@@ -31,7 +31,7 @@ class Execution:
 
     def run(self, seconds: float) -> Result:
         stdout, stderr = self.gathered
-        self.lease.gate.settle(is_logged=True)
+        self.lease.let_run()
         if not self.pump(seconds):
             self.result = Result("timeout", {"reason": f"timed out after {seconds:g} s"})
             self.lease.sandbox.signal(signal.SIGTERM, -self.group if self.group else "all")

@@ -126,8 +126,8 @@ class Course:
             yield partial(self.execute, lease, call)
 
     def load(self, lease: Lease, call: Call) -> None:
-        streams, timeout = self.wrapper.streams, self.policy.get("timeout")
-        lease.order("become", call, lease.environment, streams=streams, seconds=timeout)
+        streams = self.wrapper.streams
+        lease.order("become", call, lease.environment, streams=streams)
         for descriptor in set(streams.values()):
             os.close(descriptor)
         lease.sandbox.tenancy.finish()
@@ -136,7 +136,7 @@ class Course:
         sandbox, timeout = lease.sandbox, self.policy.get("timeout")
         self.job.connect(sandbox, self.core.log.seal)
         try:
-            lease.gate.settle(is_logged=True)
+            lease.let_run(timeout)
             # Loads while the command starts.
             from ..sandboxes.outcome import failure_of, start_failure
 

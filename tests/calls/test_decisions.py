@@ -1,4 +1,6 @@
+import asyncio
 import errno
+import fcntl
 import json
 import os
 import threading
@@ -6,9 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
-import psutil
 import pytest
-from harness import sh, wait_for
+from harness import is_held, sh, wait_for
 
 from canarybox.sandbox.channel import Channel
 from canarybox.supervisor.action import propose
@@ -240,13 +241,9 @@ def test_a_loaded_program_runs_no_instruction_until_its_entry_is_on_disk(
     assert sh(session, "true").status == "ok"
     real, seen = os.fdatasync, []
 
-    def is_loaded():
-        held = {"name": "touch", "status": "tracing-stop", "cwd": str(own_box.work)}
-        return any(it.info == held for it in psutil.process_iter(list(held)))
-
     def slow_sync(descriptor):
         if threading.current_thread() is threading.main_thread() and not seen:
-            wait_for(is_loaded)
+            wait_for(lambda: is_held("touch", own_box.work))
             time.sleep(0.2)
             seen.append((own_box.work / "ran").exists())
             if outcome == "lost":
@@ -258,3 +255,20 @@ def test_a_loaded_program_runs_no_instruction_until_its_entry_is_on_disk(
         session.call("process.exec", {"argv": ["touch", "ran"]})
     assert sh(session, "true").status == "ok"
     assert (seen, (own_box.work / "ran").exists()) == ([False], outcome == "synced")
+
+
+def test_a_call_that_is_cancelled_while_the_log_is_busy_never_runs(session, own_box):
+    async def cancel_once_loaded(lock):
+        task = asyncio.create_task(session.acall("process.exec", {"argv": ["touch", "ran"]}))
+        await asyncio.to_thread(wait_for, lambda: is_held("touch", own_box.work))
+        task.cancel()
+        await asyncio.wait([task])
+        lock.close()
+
+    assert sh(session, "true").status == "ok"
+    with open(own_box.state / "audit.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        asyncio.run(cancel_once_loaded(lock))
+    wait_for(lambda: len(own_box.entries("tool_end")) == 2)
+    assert own_box.entries("tool_end")[-1]["reason"] == "cancelled before it started"
+    assert sh(session, "test ! -e ran").status == "ok"

@@ -5,7 +5,7 @@ import time
 
 import psutil
 import pytest
-from harness import survivors, wait_for
+from harness import is_held, survivors, wait_for
 
 
 @pytest.fixture
@@ -125,3 +125,34 @@ subprocess.run({box.wrapped(script)!r})
 assert not psutil.Process().children()"""
     result = box.call(box.python, "-c", adopter)
     assert (result.stdout, result.stderr) == (box.host(script), "")
+
+
+# The command's first entry is written only once a line has come.
+SLOW_LOG = """
+import sys
+from canarybox.supervisor.pipeline.stages import Pipeline
+begin = Pipeline.begin
+Pipeline.begin = lambda *given, **options: (sys.stdin.readline(), begin(*given, **options))
+from canarybox.supervisor.cli import main
+main()
+"""
+
+
+def held_by_a_slow_log(box, *flags):
+    process = box.start(box.python, "-c", SLOW_LOG, "run", *flags, "--", "touch", "ran", stdin=-1)
+    wait_for(lambda: is_held("touch", box.work))
+    return process
+
+
+def test_the_wait_for_the_log_is_not_charged_to_the_timeout(own_box):
+    process = held_by_a_slow_log(own_box, "--timeout", "2")
+    time.sleep(2.2)
+    process.communicate("\n")
+    assert (process.returncode, (own_box.work / "ran").exists()) == (0, True)
+
+
+def test_a_command_that_is_cancelled_during_that_wait_never_runs(own_box):
+    process = held_by_a_slow_log(own_box)
+    process.terminate()
+    assert "cancelled before it started" in process.communicate("\n")[1]
+    assert (process.returncode, (own_box.work / "ran").exists()) == (143, False)
