@@ -76,6 +76,6 @@ def test_the_examples_in_a_commands_help_run(project, command):
 @pytest.mark.parametrize("command", ["run -- true", "hook --policy app.yaml <message.json"])
 def test_a_launch_loads_neither_examples_nor_completion(project, command):
     imports = project().bash(f"PYTHONPROFILEIMPORTTIME=1 canarybox {command}")
-    assert "cli.options" in imports
+    assert "supervisor.core" in imports
     assert "cli.examples" not in imports
     assert "shtab" not in imports
