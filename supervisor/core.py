@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..sandbox.errors import CanaryboxError
-from ..sandbox.spec import Spec
 from . import __version__
 from .audit.log import AuditLog
 from .files import ensure_key
@@ -17,6 +16,7 @@ from .registry import Listing
 from .state import EVALUATOR_TOKEN
 
 if TYPE_CHECKING:
+    from ..sandbox.spec import Spec
     from .gateway.network import Network
     from .pipeline.approvals import Approver
 
@@ -59,7 +59,7 @@ class Core:
         keys: Any = policy
         return Network(keys, self.pipeline.credentials, self.log.append)
 
-    def open_session(self, caller: Caller, spec: Spec | None, **shown: Any) -> Listing:
+    def open_session(self, caller: Caller, spec: "Spec | None", **shown: Any) -> Listing:
         """`shown` is for `canarybox ps` alone."""
         policy = self.loaded.policy
         entry = {

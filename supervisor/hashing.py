@@ -2,10 +2,10 @@
 
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
-start = Hash(SHA256()).copy
+start_hash = Hash(SHA256()).copy
 
 
 def sha256(data: bytes) -> bytes:
-    state = start()
+    state = start_hash()
     state.update(data)
     return state.finalize()

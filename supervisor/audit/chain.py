@@ -17,7 +17,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
-from .. import hashing
+from ..hashing import sha256, start_hash
 from .errors import Break
 from .files import open_to_read, read_part, segment_name
 from .keys import Key, is_signed_object
@@ -51,7 +51,7 @@ def to_json(value: object) -> str:
 
 
 def digest(line: bytes) -> bytes:
-    return hexlify(hashing.sha256(line))
+    return hexlify(sha256(line))
 
 
 def seq_of(line: bytes) -> int:
@@ -199,7 +199,7 @@ class Chain:
     def _check(self, lines: list[bytes], parse: Callable[[bytes], object]) -> None:
         """The hot loop. It moves the position only where a line needs more than its link."""
         prev, seq, passed = self.prev, self.seq, 0
-        is_special, start = self.torn or not self.key, hashing.start
+        is_special = self.torn or not self.key
         for index, line in enumerate(lines):
             end = len(link := LINK % (prev, seq))
             try:
@@ -218,7 +218,7 @@ class Chain:
                 self._check_special(line, is_linked)
                 prev, seq, passed, is_special = self.prev, self.seq, index + 1, self.torn
             else:
-                (state := start()).update(line)  # a call for each line would add a tenth
+                (state := start_hash()).update(line)  # a call for each line would add a tenth
                 prev, seq = hexlify(state.finalize()), seq + 1
         self._pass(lines[passed:], prev, seq)
 
@@ -287,7 +287,7 @@ class Chain:
             if signer:
                 line = signer.sign_object(line)
             lines.append(line)
-            prev, seq = hexlify(hashing.sha256(line)), seq + 1
+            prev, seq = hexlify(sha256(line)), seq + 1
         self._pass(lines, prev, seq)
         return b"\n".join([*lines, b""])
 
