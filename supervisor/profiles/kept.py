@@ -7,7 +7,6 @@ Nothing is ever copied back.
 import errno
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
@@ -95,6 +94,8 @@ def refresh(file: str, store: str, name: str, copied: int) -> int:
             # An empty file is what a mount point leaves behind.
             if copy.st_size and copy.st_mtime_ns != copied:
                 return copied
+        import shutil  # rare, and slow to import
+
         draft = shutil.copyfile(file, f"{parent(store)}/draft")
         os.chmod(draft, 0o700 if os.access(file, os.X_OK) else 0o600)
         os.utime(draft, ns=(modified, modified))

@@ -73,6 +73,9 @@ class Course:
 
     def open_network(self, always: bool = False) -> "Network | None":
         if network := self.core.network_for(self.policy, always):
+            # Loaded now, while the sandbox is still being built.
+            from ..gateway import gateway  # noqa: F401
+
             network.observers = self.wrapper.network_observers
         return network
 
