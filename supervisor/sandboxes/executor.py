@@ -46,21 +46,20 @@ class Executor:
         argv, variables = prepare(arguments, environment)
         for stream, descriptor in self.streams.items():
             os.dup2(descriptor, stream)
-        kernel.execvpe(argv, variables)
+        kernel.execvpe(argv, [b"=".join(pair) for pair in variables.items()])
 
     def spawn(self, _: str, arguments: dict[str, Any], environment: dict[str, str]) -> None:
         """In a sandbox that is used again, this process stays, and the command is its child."""
         argv, variables = prepare(arguments, environment)
         streams = [(os.POSIX_SPAWN_DUP2, it, n) for n, it in self.streams.items()]
-        pairs = dict(variable.split(b"=", 1) for variable in variables)
         options: dict[str, Any] = {"file_actions": streams, "setpgroup": 0}
         try:
-            child = os.posix_spawnp(argv[0], argv, pairs, **options)
+            child = os.posix_spawnp(argv[0], argv, variables, **options)
         except OSError as error:
             # A script with no `#!` line, which `become` hands to the shell as well.
             if error.errno != errno.ENOEXEC or b"/" not in argv[0]:
                 raise
-            child = os.posix_spawn("/bin/sh", [b"/bin/sh", *argv], pairs, **options)
+            child = os.posix_spawn("/bin/sh", [b"/bin/sh", *argv], variables, **options)
         while self.channel.descriptors:
             os.close(self.channel.descriptors.pop())
         self.channel.send("spawned", child)
@@ -74,7 +73,7 @@ class Executor:
 
 def prepare(
     arguments: dict[str, Any], environment: Mapping[str, str]
-) -> tuple[list[bytes], list[bytes]]:
+) -> tuple[list[bytes], dict[bytes, bytes]]:
     os.chdir(arguments.get("cwd", "."))
     # libc searches its own PATH, not the one in the environment that it is given.
     os.putenv("PATH", environment["PATH"])
@@ -82,6 +81,7 @@ def prepare(
     argv = [word.encode("utf-8", "surrogateescape") for word in arguments["argv"]]
     if any(b"\0" in word for word in argv):
         raise OSError(errno.EINVAL, "an argument holds a NUL byte")
-    return argv, [
-        f"{name}={value}".encode("utf-8", "surrogateescape") for name, value in variables.items()
-    ]
+    return argv, {
+        name.encode("utf-8", "surrogateescape"): value.encode("utf-8", "surrogateescape")
+        for name, value in variables.items()
+    }

@@ -98,8 +98,9 @@ class Lease:
         streams: Mapping[int, int] = {},
     ) -> None:
         """Hands an admitted call to the executor inside. A file's must be logged already."""
-        self.is_used = True
-        self.sandbox.control.send("start")
+        if not self.is_used:
+            self.is_used = True
+            self.sandbox.control.send("start")
         if order != "file":
             self.gate.expect(call)
         message = (order, call.canonical, call.hash, list(streams), *details)
