@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 import rfc8785
-from harness import DECOY, sh, survivors, wait_for
+from harness import DECOY, is_alive, sh, survivors, wait_for
 
 from canarybox.supervisor import CanaryboxError
 
@@ -187,7 +187,7 @@ def test_nothing_outlives_a_killed_supervisor(box):
     wait_for(lambda: survivors(f"sleep 600.{box.uid}1"))
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
-    wait_for(lambda: not any(it.is_running() and it.status() != "zombie" for it in family))
+    wait_for(lambda: not any(map(is_alive, family)))
 
 
 def test_a_session_survives_the_loss_of_its_helper_or_its_kept_sandbox(session):
@@ -197,7 +197,7 @@ def test_a_session_survives_the_loss_of_its_helper_or_its_kept_sandbox(session):
     assert helpers
     for helper in helpers:
         os.kill(helper.pid, signal.SIGKILL)
-    wait_for(lambda: not any(it.is_running() and it.status() != "zombie" for it in family))
+    wait_for(lambda: not any(map(is_alive, family)))
     assert sh(session, "true").status == "ok"
     sh(session, "kill -KILL 2; sleep 60", timeout=30)
     assert sh(session, "true").status == "ok"
