@@ -6,7 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-from harness import DECOY, ROOT, wait_for
+from harness import DECOY, ROOT, is_alive, wait_for
 from prometheus_client.parser import text_string_to_metric_families
 
 from canarybox.supervisor.admin import recorder, tally
@@ -157,7 +157,7 @@ def test_a_verification_that_never_ends_holds_up_neither_requests_nor_sigterm(ow
         assert not stuck.done()
         assert "Traceback" not in client.stop()
         assert (client.process.returncode, stuck.result().status_code) == (0, 503)
-    wait_for(lambda: not worker.is_running() or worker.status() == "zombie", "the worker's end")
+    wait_for(lambda: not is_alive(worker), "the worker's end")
 
 
 def test_events_come_by_session_and_in_pages(own_box, serve):
