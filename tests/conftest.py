@@ -37,10 +37,11 @@ def remove(folder):
 
 def pytest_configure(config):
     """Parallel workers share one installation, which they inherit by name."""
-    # A shell's `&` leaves these ignored, and every command under test would inherit that.
+    # A shell's `&` and `nohup` leave these ignored, which every command under test would inherit.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     if getattr(config.option, "numprocesses", None) and not hasattr(config, "workerinput"):
         stack = ExitStack()
         config.add_cleanup(stack.close)
