@@ -45,17 +45,17 @@ class Bench:
             self.kept = self.kept or self.take(call)
             call.facts |= self.kept.facts()
             yield self.kept
-            if self.kept.ending or self.kept.gate.failure:
-                self.drop()
         except Denied:
-            if self.kept and self.kept.gate.expected:
-                self.drop()  # its program is loaded, and must not run
-            raise
+            raise  # nothing has run
         except BaseException:
             self.drop()
             raise
         finally:
-            self.turn.release()
+            try:
+                if self.kept and (self.kept.ending or self.kept.gate.failure):
+                    self.drop()
+            finally:
+                self.turn.release()
 
     def take(self, call: Call) -> Lease:
         lease, probes, complaint = self.pool.take()

@@ -85,6 +85,18 @@ class Execution:
         for each in (sandbox.control.fileno(), sandbox.tenancy.fileno(), *self.call.cancellers):
             self.poller.register(each, select.POLLIN)
 
+    def unload(self) -> None:
+        """Kills a program that was loaded and may not run, and spares a sandbox that lasts."""
+        gate = self.lease.gate
+        if not (self.lasting and gate.expected):
+            return
+        for canceller in self.call.cancellers:
+            self.poller.unregister(canceller)
+        gate.settle(is_logged=False)
+        if not self.pump(GRACE_SECONDS):
+            self.lease.end()
+        gate.expected = None
+
     def pump(self, seconds: float) -> bool:
         """Whether the command ended in that time."""
         deadline, sandbox = time.monotonic() + seconds, self.lease.sandbox

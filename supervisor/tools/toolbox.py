@@ -117,7 +117,11 @@ class Toolbox:
             execution = Execution(lease, call, self.output, bench.lasting)
             with execution.ours:
                 call.head_start = execution.load
-                yield partial(execution.run, self.seconds(call))
+                try:
+                    yield partial(execution.run, self.seconds(call))
+                except Denied:
+                    execution.unload()
+                    raise
 
     @contextmanager
     def filesystem(self, bench: Bench, call: Call) -> Iterator[Callable[[], Result]]:

@@ -265,10 +265,11 @@ def test_a_call_that_is_cancelled_while_the_log_is_busy_never_runs(session, own_
         await asyncio.wait([task])
         lock.close()
 
-    assert sh(session, "true").status == "ok"
+    assert sh(session, "touch /tmp/kept").status == "ok"
+    is_kept = sh(session, "test -e /tmp/kept").status
     with open(own_box.state / "audit.lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         asyncio.run(cancel_once_loaded(lock))
-    wait_for(lambda: len(own_box.entries("tool_end")) == 2)
-    assert own_box.entries("tool_end")[-1]["reason"] == "cancelled before it started"
+    wait_for(lambda: own_box.entries("tool_end")[-1].get("reason") == "cancelled before it started")
     assert sh(session, "test ! -e ran").status == "ok"
+    assert sh(session, "test -e /tmp/kept").status == is_kept
