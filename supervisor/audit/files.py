@@ -3,8 +3,11 @@
 import fcntl
 import os
 import stat
+from collections.abc import Callable
+from contextlib import suppress
 from typing import ClassVar
 
+from ..threads import without_signals
 from .errors import Break
 
 FOLDER = "audit"
@@ -12,6 +15,7 @@ HEAD = "head"
 # Beside the log's folder, never in it, so that a copy of the log holds no private key.
 KEYS = "audit.key"
 LOCK = "audit.lock"
+QUIET_SECONDS = 2
 
 
 def segment_name(first_seq: int) -> str:
@@ -95,3 +99,23 @@ class WriterLock:
 
     def close(self) -> None:
         self.file.close()
+
+
+def await_log(home: str, tell: Callable[[str], None]) -> None:
+    """Returns once no writer has the lock. One that was stopped in a commit keeps it."""
+    path = f"{home}/{LOCK}"
+    # What is wrong with the file is for the log to say, once it is opened.
+    with suppress(OSError), open(path, "r+b", buffering=0) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            from threading import Timer
+
+            notice = f"waiting for another process to let go of {path}. To find it, run: lslocks"
+            timer = Timer(QUIET_SECONDS, tell, [notice])
+            with suppress(RuntimeError):  # threads ran out
+                without_signals(timer.start)
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH)
+            finally:
+                timer.cancel()

@@ -12,6 +12,7 @@ from ...sandbox.errors import LayerError
 from ...sandbox.handle import Ending
 from ..action import propose
 from ..agent.service import Service
+from ..audit.files import await_log
 from ..core import Core
 from ..pipeline.agents import choose
 from ..pipeline.call import Call, Caller, Denied, Result, new_session_id
@@ -36,6 +37,7 @@ class Course:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2
         )
+        await_log(wrapper.home, wrapper.say)  # before `Job` blocks the signals that end a wait
         self.job = wrapper.job = Job(terminal)
         # As the very bytes that we were given, whatever the locale made of them.
         argv, cwd = list(map(os.fsencode, wrapper.argv)), os.fsencode(wrapper.workspace)

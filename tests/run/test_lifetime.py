@@ -1,3 +1,4 @@
+import fcntl
 import os
 import random
 import signal
@@ -156,3 +157,17 @@ def test_a_command_that_is_cancelled_during_that_wait_never_runs(own_box):
     process.terminate()
     assert "cancelled before it started" in process.communicate("\n")[1]
     assert (process.returncode, (own_box.work / "ran").exists()) == (143, False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, None])
+def test_a_launch_behind_a_stuck_writer_says_so_and_can_be_ended(own_box, number):
+    own_box.ok("true")
+    with open(own_box.state / "audit.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = own_box.start(own_box.program, "run", "--", "touch", "ran")
+        assert "waiting for another process to let go of" in process.stderr.readline()
+        if number:
+            process.send_signal(number)
+            assert process.wait(30) in (-number, 128 + number)
+    process.communicate(timeout=30)
+    assert (own_box.work / "ran").exists() == (number is None)
