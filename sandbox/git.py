@@ -118,8 +118,9 @@ class Guard:
     def setting(self, setting: Setting, worktree: str) -> None:
         value = os.path.expanduser(setting.value)
         if setting.key == "core.hookspath" and value:
-            folder = os.path.normpath(os.path.join(worktree, value))
-            if not within(worktree, folder):
+            # With its `..` left in, since after a symlink that leads elsewhere.
+            folder = os.path.join(worktree, value).rstrip("/")
+            if not within(worktree, trace(folder)[0]):
                 # Husky's hooks are stubs in `_` that run the scripts one folder up.
                 self.hooks(folder.removesuffix("/_"))
         elif setting.key == "core.fsmonitor" and "/" in (program := value.partition(" ")[0]):

@@ -4,6 +4,8 @@ import errno
 import os
 from collections.abc import Container, Iterator
 
+from .errors import CanaryboxError
+
 MAX_LINKS = 40  # the kernel's own limit
 
 
@@ -30,6 +32,21 @@ def nearest(path: str, among: Container[str]) -> str | None:
             return path
         path = path.rpartition("/")[0]
     return None
+
+
+def made_absolute(given: str | os.PathLike[str]) -> str:
+    """A path that a user names for the supervisor's own use, with no `~` and no `..` left.
+
+    To the kernel `link/..` is above the link's target, and to a shell's `cd` it is beside the link.
+    Neither is chosen, since one would surprise, and the other follow a link that a command planted.
+    """
+    try:
+        path = os.path.abspath(named := os.path.expanduser(given))
+    except FileNotFoundError as error:
+        raise CanaryboxError(f"cannot find {given}: the current folder has been deleted") from error
+    if ".." in named and (real := os.path.realpath(named)) != os.path.realpath(path):
+        raise CanaryboxError(f"{given} goes up from a symlink. Name either {real} or {path}")
+    return path
 
 
 def trace(path: str) -> tuple[str, dict[str, str]]:
@@ -95,7 +112,9 @@ def contents(path: str) -> bytes:
 
 
 def version(path: str) -> tuple[int, ...]:
-    """Differs whenever the file's content may. The first two numbers say which file it is."""
+    """Differs whenever the file's content may. The first two numbers say which file it is, and
+    the last when it changed.
+    """
     try:
         status = os.stat(path)
     except OSError:

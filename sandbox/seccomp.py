@@ -10,6 +10,7 @@ from typing import Any
 from . import kernel, syscalls
 from .cache import cached
 from .errors import LayerError
+from .paths import version
 from .spec import Spec
 
 SECCOMP_SET_MODE_FILTER = 1
@@ -17,14 +18,15 @@ FLAG_NEW_LISTENER = 1 << 3
 FLAG_WAIT_KILLABLE_RECV = 1 << 5
 INSTRUCTION_SIZE = 8
 BINARY_TREE = 2  # libseccomp's level of optimisation
+LIBRARIES = "/etc/ld.so.cache"  # rewritten when libseccomp is upgraded, and so knows more calls
 
 
 def filters(spec: Spec, home: str) -> list[bytes]:
     """The programs to load."""
     variant = (syscalls.refusals_for(spec), spec.gated)
-    tables = (kernel.MACHINE, syscalls.ALLOWED, syscalls.ALLOWED_NUMBERS, syscalls.REFUSED)
+    host = (kernel.MACHINE, version(LIBRARIES))
     make = partial(compile_filters, *variant)
-    programs: list[bytes] = cached(home, "seccomp", repr(variant), tables, make)
+    programs: list[bytes] = cached(home, "seccomp", repr(variant), host, make)
     return programs
 
 

@@ -4,6 +4,7 @@ import os
 import pwd
 
 from ..sandbox.errors import CanaryboxError
+from ..sandbox.paths import made_absolute
 
 EVALUATOR_TOKEN = "evaluator.token"  # from which each of its canaries derives
 
@@ -20,7 +21,7 @@ def default_home() -> str:
 def find_home(home: str | os.PathLike[str] | None = None) -> str:
     """The state folder's absolute path. Readers use this: it creates nothing."""
     chosen = home or os.environ.get("CANARYBOX_HOME") or default_home()
-    return os.path.abspath(os.path.expanduser(chosen))
+    return made_absolute(chosen)
 
 
 def open_home(home: str | os.PathLike[str] | None = None) -> str:

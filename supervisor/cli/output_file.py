@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from ...sandbox.errors import CanaryboxError
-from ...sandbox.paths import trace, within
+from ...sandbox.paths import made_absolute, trace, within
 
 
 class OutputFile:
@@ -15,7 +15,7 @@ class OutputFile:
     def __init__(self, given: str, what: str, mode: int) -> None:
         self.refusal, self.mode = f"cannot write the {what} {given}", mode
         with self.explained():
-            path = os.path.abspath(os.path.expanduser(given))
+            path = made_absolute(given)
             folder, self.name = os.path.split(path)
             self.is_stream = is_stream(path)
             if not self.is_stream:

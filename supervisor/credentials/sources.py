@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from ...sandbox.paths import made_absolute
 from ..audit.errors import Break
 from ..audit.files import read_part
 from .errors import CredentialError
@@ -48,7 +49,7 @@ def find_source(ref: str, credential: "Credential") -> Source | None:
         # A change of folder must not make the file that is hidden differ from the one read.
         if not os.path.isabs(os.path.expanduser(credential["file"])):
             raise CredentialError(f"the file of the credential '{ref}' must start with / or ~/")
-        return Source("file", absolute(credential["file"]))
+        return Source("file", made_absolute(credential["file"]))
     if "systemd" in credential:
         return Source("systemd", systemd_path(credential["systemd"]))
     return None
@@ -58,7 +59,7 @@ def source_files(declared: Mapping[str, "Credential"]) -> list[str]:
     """What holds values or keys outside the state folder. A path may not exist yet."""
     paths = [credential.get("file") for credential in declared.values()]
     paths += map(os.environ.get, (KEY_VARIABLE, SYSTEMD_VARIABLE))
-    return sorted({absolute(path) for path in paths if path})
+    return sorted({made_absolute(path) for path in paths if path})
 
 
 def source_variables(declared: Mapping[str, "Credential"]) -> list[str]:
@@ -67,7 +68,7 @@ def source_variables(declared: Mapping[str, "Credential"]) -> list[str]:
 
 def key_path(home: str) -> str:
     if named := os.environ.get(KEY_VARIABLE):
-        return absolute(named)
+        return made_absolute(named)
     if (passed := systemd_path(SYSTEMD_KEY)) and os.path.exists(passed):
         return passed
     return f"{home}/{VAULT}.key"
@@ -75,11 +76,7 @@ def key_path(home: str) -> str:
 
 def systemd_path(name: str) -> str:
     folder = os.environ.get(SYSTEMD_VARIABLE)
-    return os.path.join(absolute(folder), name) if folder else ""
-
-
-def absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+    return os.path.join(made_absolute(folder), name) if folder else ""
 
 
 def read_file(path: str, subject: str) -> bytes:

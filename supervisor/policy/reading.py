@@ -8,7 +8,7 @@ from typing import Any
 
 from ...sandbox.cache import cached
 from ...sandbox.errors import CanaryboxError
-from ...sandbox.paths import entries, parent, version
+from ...sandbox.paths import made_absolute
 from . import Loaded
 
 MAX_BYTES = 1 << 20
@@ -21,8 +21,10 @@ class PolicyError(CanaryboxError):
 
 def read_document(file: str, home: str = "", kind: str = "policy") -> Loaded:
     """As it is written, without the profiles that it extends. `home` has the cache, if any."""
-    path = os.path.abspath(os.path.expanduser(file))
+    if not file:
+        raise PolicyError("cannot read the policy: its name is empty")
     try:
+        path = made_absolute(file)
         with open(path, "rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
@@ -53,13 +55,5 @@ def remembered(home: str, kind: str, name: str, data: bytes, parse: Callable[[],
         fields: Any = tuple(parse())
         return nonce, cipher.encrypt(nonce, marshal.dumps(fields), None)
 
-    nonce, copy = cached(home, kind, name, (data, checkers()), locked)
+    nonce, copy = cached(home, kind, name, data, locked)
     return Loaded(*marshal.loads(cipher.decrypt(nonce, copy, None)))
-
-
-def checkers() -> list[tuple[int, ...]]:
-    """Differs once an upgrade has changed what a policy may say."""
-    here = parent(__file__)
-    own = (entry.path for entry in entries(here) if entry.name.endswith(".py"))
-    schemas = (f"{part.path}/schema.py" for part in entries(parent(here)) if part.is_dir())
-    return sorted(filter(None, map(version, (*own, *schemas))))

@@ -93,6 +93,10 @@ def test_hooks_and_config_cannot_be_changed_or_replaced(box, script):
     [
         ("mkdir .githooks; git config core.hooksPath .githooks", ".githooks/pre-commit"),
         ("mkdir -p .husky/_; git config core.hooksPath .husky/_", ".husky/pre-commit"),
+        (
+            "mkdir -p a/b a/hooks; ln -s a/b link; git config core.hooksPath link/../hooks",
+            "a/hooks/pre-commit",
+        ),
         ("touch shared; git config include.path ../shared", "shared"),
         ("touch monitor; git config core.fsmonitor './monitor --v2'", "monitor"),
         ("touch lint; ln -s ../../lint .git/hooks/pre-commit", "lint"),

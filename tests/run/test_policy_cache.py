@@ -1,10 +1,15 @@
 """A policy that has not changed is not parsed again, and that never shows."""
 
 import os
+import runpy
+import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 from harness import DECOY, assert_refused
 
+from canarybox.sandbox import cache
 from canarybox.supervisor.policy.reading import read_document
 
 RULE = "rules: [{command: %s, decision: deny}]"
@@ -77,3 +82,36 @@ def test_policies_under_ever_new_names_take_no_more_than_256_files(tmp_path):
         (path := tmp_path / f"{number}.yaml").write_text(f"pids: {number + 1}")
         assert read_document(str(path), str(tmp_path)).policy == {"pids": number + 1}
     assert 200 < len(list(tmp_path.glob("cache/*"))) <= 256
+
+
+def test_a_change_to_any_code_that_was_loaded_outdates_a_result(tmp_path, monkeypatch):
+    (maker := tmp_path / "maker.py").write_text("answer = 1")
+    made = []
+
+    def make():
+        monkeypatch.setitem(sys.modules, "maker", SimpleNamespace(__file__=str(maker)))
+        made.append(runpy.run_path(str(maker))["answer"])
+        return made[-1]
+
+    def ask_twice(started):
+        monkeypatch.setattr(cache, "STARTED", started)
+        made.clear()
+        return [cache.cached(str(tmp_path), "kind", "name", (), make) for _ in range(2)], len(made)
+
+    assert ask_twice(time.time_ns()) == ([1, 1], 1)
+    maker.write_text("answer = 22")
+    # What a process from before the change makes is kept for nobody.
+    assert ask_twice(maker.stat().st_ctime_ns - 1) == ([22, 22], 2)
+    assert ask_twice(time.time_ns()) == ([22, 22], 1)
+
+
+@pytest.mark.parametrize("kind", ["seccomp", "policy"])
+@pytest.mark.parametrize("plant", ["mkfifo", "ln -s $PWD/victim"])
+def test_a_link_or_a_fifo_in_the_cache_is_replaced(own_box, kind, plant):
+    victim = own_box.put("victim", "kept")
+    own_box.put("p.yaml", "timeout: 60")
+    own_box.ok("true", *POLICY)
+    (copy,) = own_box.state.glob(f"cache/{kind}-*")
+    own_box.host(f"rm {copy}; {plant} {copy}")
+    assert own_box.ok("echo ran", *POLICY) == "ran\n"
+    assert (victim.read_text(), copy.is_file(), copy.is_symlink()) == ("kept", True, False)
