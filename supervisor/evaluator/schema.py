@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Required, TypedDict
 
 from msgspec import Meta
 
-from ..schema import Text
+from ..schema import Text, matching
 
 Count = Annotated[int, Meta(ge=1, lt=2**53)]
 
@@ -18,7 +18,7 @@ class Budget(TypedDict, total=False):
 class Settings(TypedDict, total=False):
     model: Required[Text]
     api: Literal["openai", "anthropic"]
-    url: Annotated[str, Meta(pattern=r"^https?://\S+$")]
+    url: Annotated[str, matching(r"^https?://\S+$", "an http or https URL")]
     credential: Text
     scope: Text
     instructions: str

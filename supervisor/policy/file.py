@@ -1,5 +1,6 @@
 """Parses and checks a policy file. Every complaint names the file and the line."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import msgspec
 import yaml
 from msgspec import inspect
+from yaml.reader import ReaderError
 
 from ..canonical import ActionError, canonicalise
+from ..schema import MEANINGS
 from . import SIZES, Loaded, with_profiles
 from .amounts import in_bytes
 from .checks import closest, problems
@@ -23,6 +26,10 @@ MERGE = "tag:yaml.org,2002:merge"
 # YAML has these, and the log's JSON does not.
 NOT_JSON = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:binary")
 FORMS = {"array": "a list", "object": "a mapping", "str": "text", "null": "nothing"}
+HINTS = {" alias": ". Put text that starts with * in quotes", "'\\t'": ". Use spaces, not tabs"}
+NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+# YAML 1.1 reads 010 as 8, and 1:30 as 90.
+NOT_DECIMAL = re.compile(r"[-+]?(0[\d_]+|.*:.*)")
 ANY = inspect.AnyType()
 
 
@@ -37,10 +44,14 @@ def parse_document(name: str, data: bytes, lines: bool = True) -> Loaded:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise PolicyError(f"{name}:{line}: not valid YAML: {cause}") from error
+        hint = next((hint for sign, hint in HINTS.items() if sign in cause), "")
+        raise PolicyError(f"{name}:{line}: not valid YAML: {cause}{hint}") from error
+    except ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise PolicyError(f"{name}:{line}: not valid text. Save the file as UTF-8") from error
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         cause = str(error).partition("\n")[0]
-        raise PolicyError(f"{name}: not valid YAML in UTF-8: {cause}") from error
+        raise PolicyError(f"{name}: not valid YAML: {cause}") from error
     except RecursionError as error:
         raise PolicyError(f"{name}: the policy is nested too deeply, or holds itself") from error
     return Loaded(document.policy, origins=document.origins)
@@ -51,7 +62,9 @@ def in_words(error: msgspec.ValidationError) -> tuple[str, str]:
     cause, _, where = str(error).partition(" - at ")
     cause = re.sub(r"\b(array|object|str|null)\b(?=[ |]*[\w |]*`)", lambda m: FORMS[m[1]], cause)
     cause = cause.replace(" | ", " or ")
-    cause = cause if "field" in cause or "regex" in cause else cause.replace("`", "")
+    for pattern, meaning in MEANINGS.items():
+        cause = cause.replace(f"`text` matching regex {pattern!r}", meaning)
+    cause = cause if "field" in cause else cause.replace("`", "")
     return where.rpartition(" in ")[2].strip("`") or "$", cause[0].lower() + cause[1:]
 
 
@@ -64,6 +77,23 @@ class Loader(yaml.SafeLoader):
         self.count += count
         if node and self.count > MAX_VALUES:
             raise yaml.MarkedYAMLError(problem=TOO_MANY, problem_mark=node.start_mark)
+
+    def check_printable(self, data: str) -> None:
+        if found := self.NON_PRINTABLE.search(data):
+            mark = yaml.Mark("", 0, data.count("\n", 0, found.start()), 0, None, 0)
+            problem = f"it holds the control character U+{ord(found[0]):04X}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+    def scan_to_next_token(self) -> None:
+        """YAML allows a tab wherever it does not indent. PyYAML allows none."""
+        super().scan_to_next_token()
+        while self.peek() == "\t":
+            ahead = next(n for n in itertools.count() if self.peek(n) not in " \t")
+            is_last = self.peek(ahead) in "#\r\n\0"
+            if self.allow_simple_key and not (self.flow_level or is_last):
+                return
+            self.forward(ahead)
+            super().scan_to_next_token()
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self.spend(1, parent)
@@ -143,6 +173,9 @@ class Document:
             is_text = node.value and any(isinstance(it, inspect.StrType) for it in options)
             if is_text or node.tag in NOT_JSON:
                 node.tag = TEXT
+            elif node.tag in NUMBERS and NOT_DECIMAL.fullmatch(node.value):
+                problem = f"YAML does not read {node.value} as a decimal. Write a plain number"
+                raise self.error(node, f"{problem} or, for text, put it in quotes")
             self.origins.setdefault(node.value, self.at(node))
 
     def members(

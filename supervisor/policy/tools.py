@@ -6,9 +6,9 @@ from msgspec import Meta
 
 from ..gateway.schema import CredentialUse, HttpArguments
 from ..names import HTTP_METHODS
-from ..schema import Path, Seconds, Text, Word
+from ..schema import Path, Seconds, Text, Word, matching
 
-Variable = Annotated[str, Meta(pattern=r"^[^=\s]+(=|$)")]
+Variable = Annotated[str, matching(r"\A[^=\s\x00]+(=[^\x00]*)?\Z", "NAME or NAME=VALUE")]
 Argv = Annotated[list[Word], Meta(min_length=1)]
 
 

@@ -1,6 +1,8 @@
 import pytest
 from harness import assert_refused
 
+from canarybox.supervisor.policy.file import parse_policy
+
 POLICIES = [
     ("read: []\nwrtie: [a]\n", "p.yaml:2: unknown key 'wrtie'. The nearest is 'write'"),
     ("no-spawn: true\n", "The nearest is 'no_spawn'"),
@@ -13,7 +15,15 @@ POLICIES = [
     ("timeout: 0\n", "p.yaml:1: timeout"),
     ("timeout: .nan\n", "p.yaml:1: timeout"),
     ("no_spawn: maybe\n", "p.yaml:1: no_spawn"),
-    ("env: ['=x']\n", "p.yaml:1: env[0]"),
+    ("env: ['=x']\n", "p.yaml:1: env[0]: expected NAME or NAME=VALUE"),
+    ('env: ["A=\\0"]\n', "p.yaml:1: env[0]: expected NAME or NAME=VALUE"),
+    ("read: ['']\n", "p.yaml:1: read[0]: expected a path, which is not empty"),
+    ("timeout: 010\n", "p.yaml:1: YAML does not read 010 as a decimal"),
+    ("timeout: 1:30\n", "p.yaml:1: YAML does not read 1:30 as a decimal"),
+    ("hide:\n- *.pem\n", "Put text that starts with * in quotes"),
+    ("hide: [*key]\n", "Put text that starts with * in quotes"),
+    ("tools:\n\tt: {}\n", "Use spaces, not tabs"),
+    ("# é é é é\ntimeout: 5\n\x1a", "p.yaml:3: not valid YAML: it holds the control character"),
     ("read:\n  - /usr\n  - missing\n", "p.yaml:3: cannot grant read on missing: No such file"),
     ('read: ["a\\0b"]\n', "p.yaml:1: read[0]"),
     ("read:\n\t- a\n", "p.yaml:2: not valid YAML"),
@@ -40,7 +50,7 @@ POLICIES = [
         "execution: {hooks: [{id: h, on: tool_end, condition: {type: not}, action: {type: log}}]}",
         "takes `condition`",
     ),
-    (b"hide: [caf\xe9]\n", "UTF-8"),
+    (b"read: []\nhide: [caf\xe9]\n", "p.yaml:2: not valid text. Save the file as UTF-8"),
 ]
 
 
@@ -55,7 +65,7 @@ def test_a_bad_policy_gets_one_clear_line(box, text, message):
     [
         (("--policy", "missing.yaml"), "missing.yaml: No such file"),
         (("--policy", "."), "Is a directory"),
-        (("--policy", ""), "cannot read the policy"),
+        (("--policy", ""), "its name is empty"),
         (("--policy", "a", "--policy", "b"), "twice"),
         (("--read", "missing"), "missing: No such file"),
         (("--write", ""), "not a path"),
@@ -109,6 +119,42 @@ def test_a_file_as_people_save_it_builds_the_same_policy_as_flags(own_box, encod
     assert box.ok(script, "--policy", "p.yaml") == box.ok(script, *flags) == "data1\n"
     from_file, from_flags = box.entries("session_start")
     assert from_file["policy"] == from_flags["policy"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "timeout:\t5\t# seconds\n\t\n\t# a note\nenv: [A=1,\t'B=\t']\t\n",
+        '{\n\t"timeout": 5,\n\t"env": [\n\t\t"A=1",\n\t\t"B=\\t"\n\t]\n}\t',
+    ],
+)
+def test_a_tab_that_does_not_indent_a_block_is_a_space(text):
+    assert parse_policy("p", text.encode()).policy == {"timeout": 5, "env": ["A=1", "B=\t"]}
+
+
+@pytest.mark.parametrize("use", ["--policy", "--receipt", "CANARYBOX_HOME", "credential"])
+def test_a_path_that_goes_up_from_a_symlink_is_not_guessed_at(own_box, use):
+    box = own_box
+    box.put(box.outside / "sub/file")
+    (box.work / "link").symlink_to(box.outside / "sub")
+    box.put("p.yaml", "credentials: {key: {file: link/../x}}")
+    for folder in (box.work, box.outside):
+        box.put(folder / "x", "timeout: 9")
+    flags = ("--policy", "p.yaml") if use == "credential" else (use, "link/../x")
+    is_variable = use.isupper()
+    result = box.sh("echo ran", env=dict([flags])) if is_variable else box.sh("echo ran", *flags)
+    assert_refused(result, f"either {box.outside}/x or {box.work}/x")
+
+
+def test_a_path_that_goes_up_from_a_plain_folder_works(own_box):
+    own_box.put("sub/file")
+    own_box.put("p.yaml", "env: [A=1]")
+    assert own_box.ok("echo $A", "--policy", "sub/../p.yaml") == "1\n"
+
+
+def test_a_policy_in_a_deleted_folder_is_named(own_box):
+    script = f"mkdir gone; cd gone; rmdir ../gone; {own_box.program} run --policy p.yaml true"
+    assert_refused(own_box.call("sh", "-c", script), "p.yaml: the current folder has been deleted")
 
 
 def test_flags_add_to_a_files_lists(own_box):
