@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from harness import DECOY
 
@@ -85,9 +87,9 @@ def test_a_link_planted_on_the_path_shows_nothing(box):
 def test_a_linked_resolv_conf_is_readable_and_its_neighbours_are_not(box):
     target = box.put(box.outside / "resolve/stub.conf", "nameserver 127.0.0.53\n")
     secret = box.put(box.outside / "resolve/secret")
-    box.ok("true")  # compiles the filter, which needs the real /etc
+    libraries = shutil.copy("/etc/ld.so.cache", box.outside)  # by which libseccomp is found
     script = f"""
-mount -t tmpfs -o mode=755 none /etc; ln -s {target} /etc/resolv.conf
+mount -t tmpfs -o mode=755 none /etc; cp {libraries} /etc; ln -s {target} /etc/resolv.conf
 exec {{drop}} {box.program} run -- cat /etc/resolv.conf {secret}"""
     result = box.in_own_mounts(script)
     assert result.stdout == "nameserver 127.0.0.53\n", result.stderr
