@@ -7,6 +7,16 @@ from .gitconfig import Setting, last, read_settings
 from .paths import contents, entries, lineage, parent, trace, within
 from .view import View
 
+# From githooks(5), for a hooks folder that cannot be guarded as a whole.
+HOOKS = (
+    "applypatch-msg", "commit-msg", "fsmonitor-watchman", "p4-changelist", "p4-post-changelist",
+    "p4-pre-submit", "p4-prepare-changelist", "post-applypatch", "post-checkout", "post-commit",
+    "post-index-change", "post-merge", "post-receive", "post-rewrite", "post-update",
+    "pre-applypatch", "pre-auto-gc", "pre-commit", "pre-merge-commit", "pre-push", "pre-rebase",
+    "pre-receive", "prepare-commit-msg", "proc-receive", "push-to-checkout",
+    "reference-transaction", "sendemail-validate", "update",
+)  # fmt: skip
+
 
 class Repository(NamedTuple):
     worktree: str
@@ -67,12 +77,14 @@ class Guard:
 
     def repository(self, repository: Repository, settings: list[Setting]) -> None:
         worktree, gitdir, common = repository
-        if not os.path.isdir(f"{worktree}/.git"):
-            self.protect(f"{worktree}/.git")
-        for link in trace(f"{worktree}/.git")[1]:
-            self.view.pin(link)
+        if not os.path.isdir(dot_git := f"{worktree}/.git"):
+            self.protect(dot_git)
+            self.view.fix_way(pointer(dot_git, b"gitdir: "))
+        self.view.fix_way(dot_git)
         if not os.path.isdir(gitdir):
             return
+        if gitdir != common:
+            self.view.fix_way(pointer(f"{gitdir}/commondir"))
         # With `.git` spoilt, git would take a worktree that has a HEAD for a repository itself.
         if not os.path.lexists(f"{worktree}/HEAD"):
             self.protect(f"{worktree}/HEAD")
@@ -119,10 +131,15 @@ class Guard:
         value = os.path.expanduser(setting.value)
         if setting.key == "core.hookspath" and value:
             # With its `..` left in, since after a symlink that leads elsewhere.
-            folder = os.path.join(worktree, value).rstrip("/")
-            if not within(worktree, trace(folder)[0]):
-                # Husky's hooks are stubs in `_` that run the scripts one folder up.
-                self.hooks(folder.removesuffix("/_"))
+            names = os.path.join(worktree, value).split("/")
+            named = "/" + "/".join(name for name in names if name not in ("", "."))
+            # Husky's hooks are stubs in `_` that run the scripts one folder up.
+            for folder in dict.fromkeys((named.removesuffix("/_"), named)):
+                if within(worktree, trace(folder)[0]):
+                    for name in HOOKS:
+                        self.protect(f"{folder}/{name}")
+                else:
+                    self.hooks(folder)
         elif setting.key == "core.fsmonitor" and "/" in (program := value.partition(" ")[0]):
             self.protect(os.path.join(worktree, program))
         elif setting.key.startswith("include") and setting.key.endswith(".path") and setting.origin:

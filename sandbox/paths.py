@@ -54,7 +54,13 @@ def trace(path: str) -> tuple[str, dict[str, str]]:
 
     `os.path.realpath` gives only the first, and it matters who could have planted the links.
     """
+    return walk(path)[:2]
+
+
+def walk(path: str) -> tuple[str, dict[str, str], list[str]]:
+    """As `trace`, and then each folder that a `..` steps out of, which could become a link."""
     links: dict[str, str] = {}
+    turns: list[str] = []
     real, pending = "", path.split("/")[::-1]
     followed = 0
     while pending:
@@ -62,6 +68,7 @@ def trace(path: str) -> tuple[str, dict[str, str]]:
         if name in ("", "."):
             continue
         if name == "..":
+            turns.append(real or "/")
             real = real.rpartition("/")[0]
             continue
         step = f"{real}/{name}"
@@ -73,12 +80,12 @@ def trace(path: str) -> tuple[str, dict[str, str]]:
         followed += 1
         if followed > MAX_LINKS:
             # The path is left on the looping link, where any use of it fails with ELOOP.
-            return step, links
+            return step, links, turns
         links[step] = target
         pending += target.split("/")[::-1]
         if target.startswith("/"):
             real = ""
-    return real or "/", links
+    return real or "/", links, turns
 
 
 def shut(path: str) -> str | None:

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
-from .paths import entries, lineage, nearest, parent, shut, trace, within
+from .paths import entries, lineage, nearest, parent, shut, trace, walk, within
 from .spec import Bind, Mask
 
 
@@ -67,11 +67,18 @@ class View:
             if step not in self.layers and self.writable(step):
                 self.pinned.add(step)
 
-    def protect(self, path: str) -> None:
-        """Makes what the path leads to unchangeable from inside. If absent, it must stay so."""
-        real, links = trace(path)
+    def fix_way(self, path: str) -> tuple[str, dict[str, str]]:
+        """Traces the path, and keeps a command from making it lead anywhere else."""
+        real, links, turns = walk(path)
         for link in links:
             self.pin(link)
+        for folder in turns:
+            (self.pin if os.path.lexists(folder) else self.protect)(folder)
+        return real, links
+
+    def protect(self, path: str) -> None:
+        """Makes what the path leads to unchangeable from inside. If absent, it must stay so."""
+        real, links = self.fix_way(path)
         if not self.writable(real):
             return
         if shut(real):
@@ -95,14 +102,13 @@ class View:
 
         Otherwise `chmod 0` in one run would keep a path from being guarded in the next.
         """
-        real, links = trace(path)
+        real = trace(path)[0]
         real = shut(real) or real
         try:
             is_dir = stat.S_ISDIR(os.stat(real).st_mode)
         except OSError:
             return
-        for link in links:
-            self.pin(link)
+        self.fix_way(path)
         if not self.cover(real):
             self.absent.add(real)
             return

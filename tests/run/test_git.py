@@ -97,6 +97,8 @@ def test_hooks_and_config_cannot_be_changed_or_replaced(box, script):
             "mkdir -p a/b a/hooks; ln -s a/b link; git config core.hooksPath link/../hooks",
             "a/hooks/pre-commit",
         ),
+        ("mkdir -p .husky/_; git config core.hooksPath .husky/_/.", ".husky/pre-commit"),
+        ("touch pre-commit; git config core.hooksPath $PWD", "pre-commit"),
         ("touch shared; git config include.path ../shared", "shared"),
         ("touch monitor; git config core.fsmonitor './monitor --v2'", "monitor"),
         ("touch lint; ln -s ../../lint .git/hooks/pre-commit", "lint"),
@@ -107,6 +109,37 @@ def test_what_the_config_or_a_hook_points_at_is_read_only_too(box, set_up, targe
     box.host(set_up)
     assert "Read-only" in box.sh(f"echo >> {target}").stderr
     box.host(f"echo >> {target}")
+
+
+SWAP = "rm -rf sub; mkdir -p x/y x/hooks; ln -s x/y sub; cp hook x/hooks/pre-commit"
+
+
+@pytest.mark.parametrize(
+    ("set_up", "script"),
+    [
+        ("git config core.hooksPath $PWD", "cp hook pre-commit"),
+        (
+            "ln -s .. hooks; git config core.hooksPath hooks",
+            "rm hooks; mkdir hooks; cp hook hooks/pre-commit",
+        ),
+        ("mkdir sub hooks; git config core.hooksPath sub/../hooks", SWAP),
+        ("mkdir hooks; git config core.hooksPath sub/../hooks", SWAP),
+        ("mkdir sub hooks; cp /bin/true hooks/pre-commit; "
+         "ln -s ../../sub/../hooks/pre-commit .git/hooks", SWAP),
+        (
+            "mkdir a; mv .git a/git; ln -s a link; echo gitdir: link/git > .git",
+            "cp -r a b; cp hook b/git/hooks/pre-commit; rm link; ln -s b link",
+        ),
+    ],
+)  # fmt: skip
+def test_the_way_to_the_hooks_cannot_be_led_elsewhere(box, set_up, script):
+    box.repository()
+    box.host(f"printf '#!/bin/sh\\ntouch ran' > hook; chmod +x hook; {set_up}")
+    commit = "git commit -q --allow-empty -m x; test -e ran && echo ran; true"
+    assert box.sh(f"set -e; {script}").returncode != 0
+    assert box.host(commit) == ""
+    box.host(f"rm -rf b; {script}")
+    assert box.host(commit) == "ran\n"
 
 
 @pytest.mark.parametrize("name", [".git/hooks", ".git/commondir", "HEAD"])
