@@ -28,8 +28,8 @@ NOT_JSON = ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:binary")
 FORMS = {"array": "a list", "object": "a mapping", "str": "text", "null": "nothing"}
 HINTS = {" alias": ". Put text that starts with * in quotes", "'\\t'": ". Use spaces, not tabs"}
 NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
-# YAML 1.1 reads 010 as 8, and 1:30 as 90.
-NOT_DECIMAL = re.compile(r"[-+]?(0[\d_]+|.*:.*)")
+# YAML 1.1 reads 010 as 8, 0x10 as 16, and 1:30 as 90.
+NOT_DECIMAL = re.compile(r"[-+]?(0[\d_]+|0[xb].*|.*:.*)")
 ANY = inspect.AnyType()
 
 
@@ -88,12 +88,22 @@ class Loader(yaml.SafeLoader):
         """YAML allows a tab wherever it does not indent. PyYAML allows none."""
         super().scan_to_next_token()
         while self.peek() == "\t":
-            ahead = next(n for n in itertools.count() if self.peek(n) not in " \t")
+            ahead = self.count_blanks()
             is_last = self.peek(ahead) in "#\r\n\0"
             if self.allow_simple_key and not (self.flow_level or is_last):
                 return
             self.forward(ahead)
             super().scan_to_next_token()
+
+    def scan_plain_spaces(self, indent: int, start_mark: yaml.Mark) -> list[str] | None:
+        """Between the words of unquoted text, too."""
+        blanks = self.prefix(self.count_blanks())
+        self.forward(len(blanks))
+        folded: list[str] | None = super().scan_plain_spaces(indent, start_mark)
+        return [blanks] if blanks and folded == [] else folded
+
+    def count_blanks(self) -> int:
+        return next(n for n in itertools.count() if self.peek(n) not in " \t")
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self.spend(1, parent)

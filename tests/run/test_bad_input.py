@@ -1,4 +1,5 @@
 import pytest
+import yaml
 from harness import assert_refused
 
 from canarybox.supervisor.policy.file import parse_policy
@@ -19,6 +20,8 @@ POLICIES = [
     ('env: ["A=\\0"]\n', "p.yaml:1: env[0]: expected NAME or NAME=VALUE"),
     ("read: ['']\n", "p.yaml:1: read[0]: expected a path, which is not empty"),
     ("timeout: 010\n", "p.yaml:1: YAML does not read 010 as a decimal"),
+    ("timeout: 0x10\n", "p.yaml:1: YAML does not read 0x10 as a decimal"),
+    ("hide:\n  - a\n\t\t\t- b\n", "p.yaml:3: not valid YAML"),
     ("timeout: 1:30\n", "p.yaml:1: YAML does not read 1:30 as a decimal"),
     ("hide:\n- *.pem\n", "Put text that starts with * in quotes"),
     ("hide: [*key]\n", "Put text that starts with * in quotes"),
@@ -130,6 +133,15 @@ def test_a_file_as_people_save_it_builds_the_same_policy_as_flags(own_box, encod
 )
 def test_a_tab_that_does_not_indent_a_block_is_a_space(text):
     assert parse_policy("p", text.encode()).policy == {"timeout": 5, "env": ["A=1", "B=\t"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("\n- A=b \tc", "A=b \tc"), (" [A=b\tc\t]", "A=b\tc"), ("\n- A=b\t\n  c\t# d", "A=b c")],
+)
+def test_a_tab_in_unquoted_text_is_read_as_libyaml_reads_it(text, value):
+    data = f"env:{text}\n".encode()
+    assert parse_policy("p", data).policy == yaml.load(data, yaml.CSafeLoader) == {"env": [value]}
 
 
 @pytest.mark.parametrize("use", ["--policy", "--receipt", "CANARYBOX_HOME", "credential"])
