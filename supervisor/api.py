@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import yaml
 
 from ..sandbox.errors import CanaryboxError
+from .audit.files import await_log
 from .canonical import ActionError
 from .core import Core
 from .names import BUILT_IN, selects
@@ -62,7 +63,8 @@ class Supervisor(Closing):
     ) -> None:
         """`policy` is a YAML file or its content as a mapping. `approver` answers `ask` rules.
 
-        Without one, `tell` hears of each call that waits for `canarybox approve`.
+        Without one, `tell` hears of each call that waits for `canarybox approve`. It also hears if
+        the start waits for another writer of the log.
         """
         if isinstance(policy, Loaded):
             loaded = policy
@@ -73,7 +75,8 @@ class Supervisor(Closing):
         folder = os.path.realpath(os.path.expanduser(workspace or current_folder()))
         if not os.path.isdir(folder):
             raise CanaryboxError(f"the workspace {folder} is not a folder")
-        self._core = Core(loaded, folder, open_home(home), approver, tell)
+        await_log(home := open_home(home), tell)
+        self._core = Core(loaded, folder, home, approver, tell)
         try:
             with located(loaded):
                 request = request_for(loaded, folder, self._core.home)

@@ -58,10 +58,11 @@ def rule_outside(options: "Namespace | None", message: bytes) -> str | None:
     gc.disable()
     from ..hook.outside import report
     from ..policy import load
+    from .output import say
 
     if not options:
-        return report(load(None, {}), message)
+        return report(load(None, {}), message, say)
     from ..state import open_home
     from .options import load_policy
 
-    return report(load_policy(options, open_home()), message)
+    return report(load_policy(options, open_home()), message, say)

@@ -2,9 +2,11 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 from ...sandbox.paths import contents, entries
+from ..audit.files import await_log
 from ..core import Core
 from ..files import locked, staged
 from ..hashing import sha256
@@ -17,13 +19,13 @@ from .reporter import Reporter
 STALE_SECONDS = 30 * 86400
 
 
-def report(loaded: Loaded, data: bytes) -> str | None:
+def report(loaded: Loaded, data: bytes, tell: Callable[[str], None]) -> str | None:
     """The reason, if the call is denied."""
     message = read_message(data)
     # Hashed, so that an agent cannot choose to write into a sandbox's session.
     session = sha256(message.session.encode(errors="replace")).hex()[:16]
     caller = Caller(session if message.session else new_session_id(), user_name())
-    home = open_home()
+    await_log(home := open_home(), tell)
     folder = f"{home}/hook"
     marker = f"{folder}/{caller.session}"
     if not os.path.isabs(message.cwd):

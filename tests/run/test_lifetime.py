@@ -171,3 +171,23 @@ def test_a_launch_behind_a_stuck_writer_says_so_and_can_be_ended(own_box, number
             assert process.wait(30) in (-number, 128 + number)
     process.communicate(timeout=30)
     assert (own_box.work / "ran").exists() == (number is None)
+
+
+OPENS_A_SUPERVISOR = """
+import sys
+from canarybox.supervisor import Supervisor
+Supervisor(tell=lambda text: print(text, file=sys.stderr)).close()
+"""
+
+
+@pytest.mark.parametrize("command", ["canarybox hook < message", "python -P api.py"])
+def test_the_other_ways_in_say_so_too(own_box, command):
+    own_box.ok("true")
+    own_box.put("message", '{"hook_event_name":"PreToolUse","tool_name":"Ls","tool_input":{}}')
+    own_box.put("api.py", OPENS_A_SUPERVISOR)
+    with open(own_box.state / "audit.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = own_box.start("sh", "-c", f"exec $(dirname {own_box.program})/{command}")
+        assert "waiting for another process to let go of" in process.stderr.readline()
+    process.communicate(timeout=30)
+    assert process.returncode == 0
