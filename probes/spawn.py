@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from errno import EACCES, ECANCELED, ENOENT, EPERM
 from functools import partial
 
@@ -66,7 +67,8 @@ def tend_gate(listener: execs.Listener, canaries: Canaries) -> None:
         listener.answer(attempt, ECANCELED)
     elif listener.let_through(attempt) and execs.await_exec(attempt.thread):
         try:
-            canaries.execs.append(("followed", execs.image(attempt.thread)["argv"][-1]))
+            with closing(execs.Image(attempt.thread)) as image:
+                canaries.execs.append(("followed", image.read()["argv"][-1]))
         finally:
             # A sandbox cannot end while we hold one of its processes.
             execs.release(attempt.thread)

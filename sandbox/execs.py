@@ -11,7 +11,7 @@ import fcntl
 import os
 import struct
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import kernel
 from . import signals as signal
@@ -21,7 +21,7 @@ NOTIF_RECV = 0xC0502100
 NOTIF_SEND = 0xC0182101
 NOTIF_ID_VALID = 0x40082102
 NOTIF_FLAG_CONTINUE = 1
-NOTIFICATION = struct.Struct("QIIiIQ6Q")
+NOTIFICATION = struct.Struct("QI4xi12x6Q")
 RESPONSE = struct.Struct("QqiI")
 
 PTRACE_DETACH = 17
@@ -31,6 +31,8 @@ PTRACE_O_TRACEEXEC = 0x10
 PTRACE_O_EXITKILL = 0x100000
 PTRACE_EVENT_EXEC = 4
 WNOTHREAD = 0x20000000
+# The stop is most often some 20 microseconds away, and to be woken for it takes longer than that.
+LOOKS = (*[WALL | WNOTHREAD | os.WNOHANG] * 30, WALL | WNOTHREAD)
 
 PAGE = 4096
 CHUNK = 16 * PAGE
@@ -40,13 +42,14 @@ LONGEST_STRING = 32 * PAGE  # the kernel's MAX_ARG_STRLEN
 MOST_BYTES = 6 << 20  # the most that the kernel takes as arguments
 
 
-class Attempt(NamedTuple):
+class Attempt:
     """A thread that waits in a system call for our answer."""
 
-    id: int
-    thread: int
-    call: int
-    arguments: tuple[int, ...]
+    __slots__ = ("arguments", "call", "id", "thread")
+
+    def __init__(self, fields: tuple[int, ...]) -> None:
+        self.id, self.thread, self.call = fields[:3]
+        self.arguments = fields[3:]
 
 
 class Memory(dict[int, bytes]):
@@ -108,8 +111,7 @@ class Listener:
             fcntl.ioctl(self.descriptor, NOTIF_RECV, buffer)
         except (FileNotFoundError, InterruptedError):
             return None
-        identifier, thread, _, call, _, _, *arguments = NOTIFICATION.unpack(buffer)
-        return Attempt(identifier, thread, call, tuple(arguments))
+        return Attempt(NOTIFICATION.unpack(buffer))
 
     def confirm(self, attempt: Attempt) -> None:
         """Raises OSError unless the caller still waits, and so its number is still its own."""
@@ -134,8 +136,10 @@ class Listener:
             return False
         self.answer(attempt, 0)
         # Without this, an exec that fails would run on, and never stop for us to let go of it.
-        with suppress(ProcessLookupError):
+        try:  # noqa: SIM105 (the kernel is loading, and each microsecond now delays the program)
             kernel.syscall("ptrace", PTRACE_INTERRUPT, attempt.thread)
+        except ProcessLookupError:
+            pass
         return True
 
 
@@ -146,7 +150,10 @@ def await_exec(thread: int, leads: bool = True) -> bool:
     number on the way, and this must run in a thread that has no children.
     """
     try:
-        pid, status = os.waitpid(thread if leads else -1, WALL | WNOTHREAD)
+        for flags in LOOKS:
+            pid, status = os.waitpid(thread if leads else -1, flags)
+            if pid:
+                break
     except ChildProcessError:
         return False
     event = status >> 16
@@ -165,20 +172,25 @@ def argv_of(attempt: Attempt, memory: Memory) -> list[str]:
     return memory.strings(attempt.arguments[1]) or [""]
 
 
-def image(pid: int) -> dict[str, Any]:
-    """What a process that is held at its exec stop is about to run."""
-    descriptor = os.open(f"/proc/{pid}/cmdline", os.O_RDONLY)
-    try:
-        words = more = os.read(descriptor, CHUNK)
+class Image:
+    """What a process is about to run. Open it while the kernel loads, and read it at the stop."""
+
+    def __init__(self, pid: int) -> None:
+        self.folder = f"/proc/{pid}"
+        self.descriptor = os.open(f"{self.folder}/cmdline", os.O_RDONLY)
+
+    def read(self) -> dict[str, Any]:
+        words = more = os.read(self.descriptor, CHUNK)
         while len(more) == CHUNK:
-            words += (more := os.read(descriptor, CHUNK))
-    finally:
-        os.close(descriptor)
-    return {
-        "argv": words.decode("utf-8", "surrogateescape").split("\0")[:-1],
-        "cwd": os.readlink(f"/proc/{pid}/cwd"),
-        "program": os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)"),
-    }
+            words += (more := os.read(self.descriptor, CHUNK))
+        return {
+            "argv": words.decode("utf-8", "surrogateescape").split("\0")[:-1],
+            "cwd": os.readlink(f"{self.folder}/cwd"),
+            "program": os.readlink(f"{self.folder}/exe").removesuffix(" (deleted)"),
+        }
+
+    def close(self) -> None:
+        os.close(self.descriptor)
 
 
 def release(pid: int, pending_signal: int = 0) -> None:

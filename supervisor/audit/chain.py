@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from io import BytesIO
 from itertools import repeat
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from ..hashing import sha256, start_hash
@@ -37,6 +37,8 @@ _BRACE = ord("}")
 _BLOCK_BYTES = 1 << 17
 _LONGEST_LINE = 1 << 24
 LONGEST_SEAL = 1024
+_MOVING = ("offset", "line", "length", "seq", "prev", "key", "seal", "torn", "fragment")
+_WRITTEN = attrgetter(*_MOVING)
 
 # What `JSONEncoder.encode` builds anew for each value, which takes as long as a small entry does.
 # The flags are sort_keys, skipkeys and allow_nan.
@@ -138,6 +140,16 @@ class Chain:
     @property
     def path(self) -> str:
         return f"{self.folder}/{self.segment}"
+
+    @property
+    def position(self) -> tuple[Any, ...]:
+        """All that writing changes, for a writer that may have to go back."""
+        return _WRITTEN(self)
+
+    @position.setter
+    def position(self, values: tuple[Any, ...]) -> None:
+        for name, value in zip(_MOVING, values, strict=True):
+            setattr(self, name, value)
 
     @property
     def is_sealed(self) -> bool:

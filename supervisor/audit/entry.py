@@ -20,7 +20,8 @@ LARGEST_ENTRY = 256 << 10
 _DEEPEST = 100
 _RESERVED = frozenset(("prev", "seq", "time", "redacted", "shortened"))
 _IDS = ("session", "action")
-_HEX_DIGITS = frozenset("0123456789abcdef")
+_HEX_DIGITS = "0123456789abcdef"
+_SEQUENCES, _MAPPINGS = (list, tuple), (dict, Mapping)
 _ENVIRONMENTS = ("env", "environment")
 _MOST_REMEMBERED = 1024
 # Events and top-level names that have passed their checks. Entries repeat nearly all of theirs.
@@ -36,43 +37,32 @@ _WRITTEN = frozenset((
 _PAYLOADS = _WRITTEN | {"stdin"}
 
 
-def encode(entry: Mapping[str, object], redactor: Redactor) -> bytes:
-    """The entry as a JSON object whose first field is `event`."""
-    cleaner = Cleaner(redactor)
-    try:
-        fields = cleaner.entry(entry)
-        text = to_json(fields | cleaner.notes if cleaner.notes else fields).encode()
-        if len(text) > LARGEST_ENTRY:
-            text = to_json(cleaner.shrink(fields) | cleaner.notes).encode()
-    except ValueError as error:
-        raise AuditError(f"cannot log the entry: {error}") from None
-    return text
-
-
-class Clean:
-    """A value that has been through a `Cleaner`, and need not go through another."""
-
-    __slots__ = ("notes", "value")
-
-    def __init__(self, value: object, redactor: Redactor) -> None:
-        cleaner = Cleaner(redactor)
-        try:
-            self.value: Any = cleaner.value(value, 1)
-        except ValueError as error:
-            raise AuditError(f"cannot log the entry: {error}") from None
-        self.notes = cleaner.notes
-
-
 class Cleaner:
     """Makes values fit to store, and notes whether that took anything from them."""
 
-    __slots__ = ("_redactor", "_shortens", "notes")
+    __slots__ = ("_redactor", "_shortens", "fields", "notes")
 
     def __init__(self, redactor: Redactor, shortens: bool = True) -> None:
         self._redactor, self._shortens = redactor, shortens
+        self.fields: dict[str, object] = {}  # of its last entry
         self.notes: dict[str, bool] = {}
 
-    def entry(self, entry: Mapping[str, object]) -> dict[str, object]:
+    def encode(self, entry: Mapping[str, object]) -> bytes:
+        """The entry as a JSON object whose first field is `event`.
+
+        A second entry builds on the first, so what both hold is given, and cleaned, once.
+        """
+        try:
+            fields = self._entry(entry)
+            self.fields = fields = self.fields | fields if self.fields else fields
+            text = to_json(fields | self.notes if self.notes else fields).encode()
+            if len(text) > LARGEST_ENTRY:
+                text = to_json(self._shrink(fields.copy()) | self.notes).encode()
+        except ValueError as error:
+            raise AuditError(f"cannot log the entry: {error}") from None
+        return text
+
+    def _entry(self, entry: Mapping[str, object]) -> dict[str, object]:
         try:
             event = entry["event"]
         except (KeyError, TypeError):
@@ -85,7 +75,12 @@ class Cleaner:
             if name in _ordinary:
                 if type(value) is not str or value not in harmless:
                     fields[name] = self.value(value, 1)
-            elif name != "event" and not _is_label(name, value):
+            # Readers rely on these, so a scrubbed value that happens to occur in one leaves it.
+            elif not (
+                (isinstance(value, str) and len(value) <= 64 and not value.strip(_HEX_DIGITS))
+                if name in _IDS
+                else name == "event" or (name == "status" and value in STATUSES)
+            ):
                 fields[name] = self._outer_field(_plain_name(name), value)
         return fields
 
@@ -94,22 +89,19 @@ class Cleaner:
             return value if value in self._redactor.harmless else self._text(value)
         if isinstance(value, int):
             return value if abs(value) <= MAX_EXACT_INTEGER else {INTEGER: str(value)}
-        if type(value) is Clean:
-            self.notes |= value.notes
-            return value.value
         if value is None or isinstance(value, float):
             return value
         if depth > _DEEPEST:
             raise ValueError(f"a value is nested more than {_DEEPEST} deep")
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, _SEQUENCES):
             return self._list(value, depth + 1)
         if (type(value) is not dict or BYTES in value) and (text := _as_text(value)) is not None:
             return self._text(text, is_bytes=not isinstance(value, os.PathLike))
-        if isinstance(value, (dict, Mapping)):
+        if isinstance(value, _MAPPINGS):
             return self._mapping(value, depth + 1)
         raise ValueError(f"a value of type {type(value).__name__} has no JSON form")
 
-    def shrink(self, fields: dict[str, object]) -> dict[str, object]:
+    def _shrink(self, fields: dict[str, object]) -> dict[str, object]:
         """Shorten the largest fields, as JSON text, until the entry fits."""
         texts = {name: to_json(value).encode() for name, value in fields.items()}
         for name in sorted(texts, key=lambda name: -len(texts[name])):
@@ -226,13 +218,6 @@ def _check_event(event: object) -> None:
 def _has_say(name: str) -> bool:
     """Whether a field's name bears on how its value is stored."""
     return name in _ENVIRONMENTS or names_secret(name)
-
-
-def _is_label(name: str, value: object) -> bool:
-    """Readers rely on these, so a scrubbed value that happens to occur in one leaves it whole."""
-    if name in _IDS and isinstance(value, str):
-        return len(value) <= 64 and _HEX_DIGITS.issuperset(value)
-    return name == "status" and value in STATUSES
 
 
 def _secret_payloads(arguments: Mapping[object, object]) -> list[str]:

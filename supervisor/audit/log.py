@@ -7,13 +7,13 @@ from _thread import LockType, allocate_lock
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import Self
+from typing import Any, Self
 
 from ...sandbox.errors import CanaryboxError
 from ..state import open_home
 from ..threads import start_quietly
 from .chain import Seal
-from .entry import Clean, encode
+from .entry import Cleaner
 from .errors import AuditError
 from .redact import Redactor
 from .store import Store
@@ -69,6 +69,7 @@ class AuditLog:
         self._store = Store(self.home, self._segment_bytes)
         self._turn = allocate_lock()
         self._waiting: deque[_Request] = deque()
+        self._served: deque[_Request] = deque()  # and still to be woken
         self._busy_threads = 0
         self._timer: LockType | None = None  # held until the timer is called off
         self._pid = os.getpid()
@@ -92,7 +93,7 @@ class AuditLog:
         """Add one entry. It is on disk when this returns."""
         if "event" in fields:
             raise AuditError("cannot log the entry: the log sets the field 'event' itself")
-        self._submit([encode({"event": event, **fields}, self.redactor)])
+        self._submit([Cleaner(self.redactor).encode({"event": event, **fields})])
 
     def extend(
         self, entries: Iterable[Mapping[str, object]], *, seal: bool = False, durable: bool = True
@@ -104,7 +105,7 @@ class AuditLog:
         """
         bodies, size = [], 0
         for entry in entries:
-            bodies.append(text := encode(entry, self.redactor))
+            bodies.append(text := Cleaner(self.redactor).encode(entry))
             if (size := size + len(text)) >= _BATCH_BYTES:
                 self._submit(bodies)
                 bodies, size = [], 0
@@ -113,16 +114,14 @@ class AuditLog:
         elif bodies:
             self._submit(bodies, durable)
 
-    def cleaned(self, value: object) -> Clean:
+    def cleaned(self, value: object) -> Any:
         """The value as an entry would hold it, for a caller that logs or quotes it again."""
-        return Clean(value, self.redactor)
-
-    def draft(self, entry: Mapping[str, object]) -> bytes:
-        """The first half of an append, for the supervisor's own use: checked and redacted."""
-        return encode(entry, self.redactor)
+        cleaner = Cleaner(self.redactor)
+        cleaner.encode({"event": "quote", "value": value})
+        return cleaner.fields["value"]
 
     def write(self, drafts: list[bytes], *, durable: bool = True) -> None:
-        """The second half."""
+        """For the supervisor's own use: entries that a `Cleaner` has encoded."""
         self._submit(drafts, durable)
 
     def seal(self, *, receipt: str | None = None) -> Seal:
@@ -162,9 +161,16 @@ class AuditLog:
 
     def _queue(self, bodies: list[bytes], durable: bool) -> None:
         """Among other writers, whose entries can share a sync."""
-        turn, waiting = self._turn, self._waiting
-        waiting.append(request := _Request(bodies, durable))
-        arrived = 0
+        self._waiting.append(request := _Request(bodies, durable))
+        try:
+            self._await(request)
+        finally:
+            self._wake_served()
+        if request.error:
+            raise AuditError(str(request.error) or "the write was interrupted") from request.error
+
+    def _await(self, request: _Request) -> None:
+        turn, waiting, arrived = self._turn, self._waiting, 0
         while not request.is_done:
             if turn.locked():
                 # Queueing for the lock would make a served thread sit through the next sync too.
@@ -177,13 +183,11 @@ class AuditLog:
                 try:
                     with turn:
                         if not request.is_done:
-                            self._commit_waiting()
+                            self._commit_waiting(request)
                 finally:
                     self._wake_next()
-        if request.error:
-            raise AuditError(str(request.error) or "the write was interrupted") from request.error
 
-    def _commit_waiting(self) -> None:
+    def _commit_waiting(self, own: _Request) -> None:
         """Group commit: one sync serves every thread that arrived during the last one."""
         arrived = len(self._waiting)
         group: list[_Request] = []
@@ -203,7 +207,14 @@ class AuditLog:
             self._busy_threads = arrived + len(self._waiting)
             for request in group:
                 request.is_done = True
-                request.wake.put(None)
+            self._served.extend(request for request in group if request is not own)
+
+    def _wake_served(self) -> None:
+        """Each wakes one more. Woken at once, most would only go back to sleep for the GIL."""
+        try:  # noqa: SIM105 (as in `wait`)
+            self._served.popleft().wake.put(None)
+        except IndexError:
+            pass
 
     def _commit(self, bodies: list[bytes], durable: bool) -> None:
         self._check_open()

@@ -11,7 +11,7 @@ from hashlib import sha256
 from typing import Any, BinaryIO
 
 from .chain import Seal, to_json
-from .entry import encode
+from .entry import Cleaner
 from .errors import AuditError, Break, failure
 from .keys import Key, read_seeds
 from .log import AuditLog
@@ -58,7 +58,7 @@ def write_receipt(
     facts = {"session": session, "arguments": arguments, "action": action, "policy": policy_hash}
     # A receipt travels further than the log, so it is redacted in the same way.
     entry = {"event": "receipt", **facts, "probes": probes, "outcome": outcome}
-    run = json.loads(encode(entry, log.redactor))
+    run = json.loads(Cleaner(log.redactor).encode(entry))
     del run["event"]
     seal = log.seal(receipt=run_digest(run))
     payload = statement(run, log.key, seal)

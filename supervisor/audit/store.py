@@ -79,7 +79,7 @@ class Store:
         if seal or not self._is_as_left():
             self._catch_up()
         chain = self._chain
-        before = vars(chain).copy()
+        before = chain.position
         stamp, self._stamp = self._stamp, None
         try:
             is_new_segment = not chain.offset
@@ -98,7 +98,7 @@ class Store:
             self._append(data + seal_line, is_new_segment)
         except BaseException:
             # Whatever part reached the file is read back by the next commit, like a stranger's.
-            vars(chain).update(before)
+            chain.position = before
             raise
         self._publish(sealed, successor)
         if is_full:

@@ -11,7 +11,7 @@ from ..canonical import ActionError
 from ..threads import readable
 
 if TYPE_CHECKING:
-    from ..audit.entry import Clean
+    from ..audit.entry import Cleaner
 
 
 class Denied(CanaryboxError):
@@ -75,7 +75,8 @@ class Call:
         self.facts = facts  # for both of its log entries
         self.preface: list[dict[str, Any]] = []  # entries that go out with its next one
         self.spelled = action.arguments
-        self.logged: Clean | None = None  # the arguments as both of its entries have them
+        self.cleaner: Cleaner | None = None  # has its first entry, which the second builds on
+        self.cleaned_facts: dict[str, Any] = {}
         self.rehearsed: list[bytes] | None = None  # its first entries, spelled and not yet written
         # Set by a tool with steps that can go on beside the log's sync, since they run nothing.
         self.head_start: Callable[[], None] | None = None

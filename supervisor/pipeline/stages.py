@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...sandbox.errors import CanaryboxError
 from ..audit import AuditError
+from ..audit.entry import Cleaner
 from ..audit.log import AuditLog
 from ..canonical import ActionError
 from ..credentials import CredentialError
@@ -175,29 +176,43 @@ class Pipeline:
         self.log.write(self.ending(call, result), durable=durable)
 
     def ending(self, call: Call, result: Result) -> list[bytes]:
-        facts = {name: result.output[name] for name in LOGGED if name in result.output}
-        duration = round(((call.ended or time.monotonic()) - call.began) * 1000, 3)
-        tokens = {} if call.tokens is None else {"tokens": call.tokens}
-        outcome = {"status": result.status, "duration_ms": duration, **facts, **tokens}
+        duration = round(((call.ended or time.monotonic()) - call.began) * 1e6) / 1000
+        outcome: dict[str, Any] = {"status": result.status, "duration_ms": duration}
+        for name, value in result.output.items():
+            if name in LOGGED:
+                outcome[name] = value
+        if call.tokens is not None:
+            outcome["tokens"] = call.tokens
         return self.drafts(call, "tool_end", outcome)
 
     def announce(self, call: Call, event: str, outcome: dict[str, Any], durable: bool) -> None:
         self.log.write(self.drafts(call, event, outcome), durable=durable)
 
     def drafts(self, call: Call, event: str, outcome: dict[str, Any]) -> list[bytes]:
-        if not call.logged:
+        entry: dict[str, Any] = {"event": event}
+        if not (cleaner := call.cleaner):
             self.credentials.refresh()  # a value that was stored a moment ago is scrubbed too
-            call.logged = self.log.cleaned(call.spelled)
-        action = {"tool": call.tool, "arguments": call.logged, "action": call.hash}
-        entries = [{"event": event, **call.caller.who, **action, **call.facts, **outcome}]
+            entry |= call.caller.who
+            entry["tool"], entry["arguments"], entry["action"] = call.tool, call.spelled, call.hash
+            cleaner = Cleaner(self.log.redactor)
+        if (facts := call.facts.copy()) != call.cleaned_facts:
+            entry |= facts
+        drafts = [cleaner.encode(entry | outcome)]
+        call.cleaner, call.cleaned_facts = cleaner, facts
         if self.hooks:
             from .hooks import hook_entries
 
             # Taken out from under its name, a secret would no longer be known for one.
-            seen = {"params": call.logged.value, "tokens": self.log.cleaned(call.tokens).value}
-            entries += hook_entries(self.hooks, call, entries[0] | seen)
-        preface, call.preface = call.preface, []
-        return [self.log.draft(entry) for entry in (*preface, *entries)]
+            seen = {"params": cleaner.fields["arguments"], "tokens": self.log.cleaned(call.tokens)}
+            told = {"event": event, "action": call.hash, **call.facts, **outcome, **seen}
+            drafts += map(self.draft, hook_entries(self.hooks, call, told))
+        if call.preface:
+            preface, call.preface = call.preface, []
+            drafts[:0] = map(self.draft, preface)
+        return drafts
+
+    def draft(self, entry: Mapping[str, Any]) -> bytes:
+        return Cleaner(self.log.redactor).encode(entry)
 
     def record(self, entries: Iterable[Mapping[str, Any]], durable: bool = True) -> None:
         """Entries that are not durable are written at once, and synced within 50 ms."""

@@ -6,6 +6,7 @@ import select
 from _queue import SimpleQueue
 from _thread import LockType, allocate_lock, get_ident, start_new_thread
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ...sandbox import execs, kernel
@@ -17,9 +18,9 @@ from ..canonical import ActionError
 from ..pipeline.call import Call, Caller, Denied, Result
 from ..pipeline.stages import Pipeline, denial, nothing
 from ..threads import Flag
-from . import process
 from .process import Process
 from .running import Running
+from .sighting import Sighting
 
 NO_SPAWN = "--no-spawn allows no further program"
 UNREADABLE = "the program cannot be read, so what it is cannot be checked"
@@ -113,30 +114,38 @@ class Gate:
             self.listener.answer(attempt, 0)
             return
         try:
-            asked = process.asked_for(attempt, self.root)
-            caller = Process(attempt.thread)
+            sighting = Sighting(attempt, self.root)
         except OSError as error:
             self.listener.answer(attempt, error.errno or errno.EPERM)
             return
         try:
-            is_expected = self.expected and self.sandbox.tenant in (caller.pid, caller.parent())
-            call = self.expected if is_expected else None
-            if asked and not call and (self.pipeline.can_deny or not self.spawn):
-                call = self.propose(asked, caller)
-                if not self.allows(call, caller):
-                    self.listener.answer(attempt, errno.EPERM)
-                    return
-            if not self.listener.let_through(attempt):
-                return
-            # The kernel now takes a while to load the program. What can be done meanwhile, is.
-            if asked and not is_expected:
-                call = call or self.propose(asked, caller)
-                self.running.rehearse(call)
-            if execs.await_exec(attempt.thread, leads=caller.pid == attempt.thread):
-                self.held(caller, call, asked)
+            self.follow(attempt, sighting)
         finally:
-            if not caller.is_followed:
-                caller.close()
+            sighting.close()
+
+    def follow(self, attempt: execs.Attempt, sighting: Sighting) -> None:
+        caller = sighting.caller
+        is_expected = self.expected and self.sandbox.tenant in (caller.pid, caller.parent())
+        call = self.expected if is_expected else None
+        must_rule = not call and (self.pipeline.can_deny or not self.spawn)
+        # Any other thread loses its number in the exec, and its folder in /proc with that.
+        leads = caller.pid == attempt.thread
+        asked = sighting.asked() if must_rule or not leads else None
+        if asked and must_rule:
+            call = self.propose(asked, caller)
+            if not self.allows(call, caller):
+                self.listener.answer(attempt, errno.EPERM)
+                return
+        if not self.listener.let_through(attempt):
+            return
+        # The kernel now takes a while to load the program. What can be done meanwhile, is.
+        if (asked := asked or sighting.asked()) and not is_expected:
+            call = call or self.propose(asked, caller)
+            self.pipeline.rehearse(call)
+        with suppress(OSError):  # `held` meets it again, and knows what to make of it
+            sighting.prepare()
+        if execs.await_exec(attempt.thread, leads):
+            self.held(sighting, call, asked)
 
     def propose(self, arguments: dict[str, Any], caller: Process) -> Call:
         cancellers = (caller.pidfd, self.closing.fileno())
@@ -162,14 +171,14 @@ class Gate:
         self.running.flush()
         caller.tell(call.spelled["argv"], str(error))
 
-    def held(self, caller: Process, call: Call | None, asked: dict[str, Any] | None) -> None:
+    def held(self, sighting: Sighting, call: Call | None, asked: dict[str, Any] | None) -> None:
         """At the exec stop. The process runs only if it is what was admitted, and is on record."""
-        may_run = False
+        caller, may_run = sighting.caller, False
         try:
             if call and call is self.expected and not self.is_logged():
                 return
             try:
-                loaded = execs.image(caller.pid)
+                loaded = sighting.prepare().read()
             except PermissionError:
                 self.deny_unseen(caller, call, asked)
                 return
@@ -193,6 +202,7 @@ class Gate:
             raise
         finally:
             (execs.release if may_run else execs.kill)(caller.pid)
+        self.running.await_end(caller)
         self.observe(call, None)
 
     def is_logged(self) -> bool:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from ...sandbox import execs, kernel
+from ...sandbox import kernel
 from ...sandbox.handle import exit_code_of
 from ..text import printable
 
@@ -77,45 +77,6 @@ def status_field(thread: int, name: bytes) -> int:
         os.close(descriptor)
     # The kernel escapes a newline in the process's name, which comes first.
     return int(status.partition(b"\n%b:" % name)[2].partition(b"\n")[0])
-
-
-def asked_for(attempt: execs.Attempt, root: int) -> dict[str, Any] | None:
-    """The arguments of the action that an exec proposes, or None where only its stop can tell.
-
-    Raises the error that the kernel would give, which spares a search of PATH any tracing.
-    """
-    memory = execs.Memory(attempt.thread)
-    path = execs.path_of(attempt, memory)
-    if path is None:
-        return None
-    cwd = None if path.startswith("/") else folder(attempt.thread)
-    program = find(root, f"{cwd}/{path}" if cwd else path)
-    if not program:
-        return None
-    argv = execs.argv_of(attempt, memory)
-    return {"argv": argv, "cwd": cwd or folder(attempt.thread), "program": program}
-
-
-def folder(thread: int) -> str:
-    return os.readlink(f"/proc/{thread}/cwd")
-
-
-def find(root: int, path: str) -> str | None:
-    """The real path of a program inside. None if only a process inside could follow the path."""
-    if path.startswith(("/proc/", "/dev/")) or " (deleted)/" in path:
-        return None
-    try:
-        found = kernel.open_in(root, path)
-    except FileNotFoundError:
-        # It may be a link into /proc/self. If not, this raises.
-        os.close(kernel.open_in(root, path, os.O_NOFOLLOW))
-        return None
-    except OSError:
-        return None
-    try:
-        return os.readlink(f"/proc/self/fd/{found}")
-    finally:
-        os.close(found)
 
 
 @cache

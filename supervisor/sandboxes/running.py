@@ -4,6 +4,7 @@ import select
 import time
 from _thread import RLock
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..pipeline.call import Call, Result
 from ..pipeline.stages import Pipeline
@@ -20,8 +21,8 @@ class Running:
         self.pipeline, self.events, self.observe = pipeline, events, observe
         self.calls: dict[int, tuple[Call, Process]] = {}  # by pidfd
         self.pidfds: dict[int, int] = {}  # by PID
-        self.ends: list[tuple[Call, Result]] = []
-        self.drafts: list[bytes] = []
+        self.drafts: list[bytes] = []  # the ends that are still to be written
+        self.spent: list[Process] = []
         self.due: float | None = None
         self.lock = RLock()
 
@@ -29,16 +30,26 @@ class Running:
         due = self.due
         return -1 if due is None else max(due - time.monotonic(), 0)
 
-    def rehearse(self, call: Call) -> None:
-        self.draft_ends()
-        self.pipeline.rehearse(call)
-
     def begin(self, call: Call, process: Process) -> None:
         with self.lock:
             self.pipeline.begin(call, durable=False, after=self.take_drafts())
             self.calls[process.pidfd], self.pidfds[process.pid] = (call, process), process.pidfd
             process.is_followed = True
-            self.events.register(process.pidfd, end_events())
+
+    def await_end(self, process: Process) -> None:
+        """Once it runs, and nothing waits for us."""
+        with self.lock:
+            if process.is_followed and self.pidfds.get(process.pid) == process.pidfd:
+                self.events.register(process.pidfd, end_events() | select.EPOLLONESHOT)
+            self.let_go()
+
+    def let_go(self) -> None:
+        # Not as they end: a shell's next exec comes just then.
+        while self.spent:
+            process = self.spent.pop()
+            with suppress(FileNotFoundError):
+                self.events.unregister(process.pidfd)
+            process.close()
 
     def superseded(self, pid: int) -> None:
         if (pidfd := self.pidfds.get(pid)) is not None:
@@ -51,8 +62,7 @@ class Running:
             call, process = self.calls.pop(pidfd)
             del self.pidfds[process.pid]
             code = process.exit_code()
-            self.events.unregister(pidfd)
-            process.close()
+            self.spent.append(process)
             output = (
                 {"exit_code": code} if code is not None else {"reason": reason} if reason else {}
             )
@@ -62,22 +72,17 @@ class Running:
     def finished(self, call: Call, result: Result) -> None:
         with self.lock:
             call.ended = time.monotonic()
-            self.ends.append((call, result))
+            self.drafts += self.pipeline.ending(call, result)
             self.due = self.due or call.ended + LINGER_SECONDS
         self.observe(call, result)
 
-    def draft_ends(self) -> None:
-        with self.lock:
-            while self.ends:
-                self.drafts += self.pipeline.ending(*self.ends.pop(0))
-
     def take_drafts(self) -> list[bytes]:
-        self.draft_ends()
         drafts, self.drafts, self.due = self.drafts, [], None
         return drafts
 
     def flush(self) -> None:
         with self.lock:
+            self.let_go()
             if drafts := self.take_drafts():
                 self.pipeline.log.write(drafts, durable=False)
 

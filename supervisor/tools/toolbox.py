@@ -154,7 +154,7 @@ class Toolbox:
             # The command gets entries of its own, so the log shows just what the tool came to.
             action = propose("process.exec", command_line(call.tool, tool, call.arguments()))
             inner = Call(action, call.caller, cancellers=call.cancellers, within=call.hash)
-            if (cleaned := self.core.log.cleaned(call.spelled).value) != call.spelled:
+            if (cleaned := self.core.log.cleaned(call.spelled)) != call.spelled:
                 # In a command line, a secret is no longer under the name that gave it away.
                 inner.spelled = filled(tool, cleaned)
             return self.pipeline.perform(inner, lambda _: partial(self.process, narrow))

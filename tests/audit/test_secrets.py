@@ -9,7 +9,7 @@ import pytest
 from audit.logs import assert_intact, entries, lines
 
 from canarybox.supervisor.audit import AuditLog
-from canarybox.supervisor.audit.entry import KEPT_PREFIX, LARGEST_ENTRY, LONGEST_TEXT, encode
+from canarybox.supervisor.audit.entry import KEPT_PREFIX, LARGEST_ENTRY, LONGEST_TEXT, Cleaner
 from canarybox.supervisor.audit.redact import Redactor
 
 DECOY = "Dec0y4Tests9"
@@ -59,7 +59,7 @@ COMMANDS = [
 
 
 def stored(**fields):
-    return json.loads(encode({"event": "step", **fields}, Redactor()))
+    return json.loads(Cleaner(Redactor()).encode({"event": "step", **fields}))
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -184,8 +184,8 @@ def test_any_text_is_stored_without_loss_as_json_that_strict_readers_accept(home
 def test_an_agents_edit_of_a_dotenv_file_is_a_secret_and_no_other_edit_is(home, name, edit):
     with AuditLog(home) as log:
         secret, plain = ({name: f"/app/{file}", **edit} for file in (".env.local", ".env.example"))
-        assert log.cleaned(secret).value == secret | dict.fromkeys(edit, "[REDACTED]")
-        assert log.cleaned(plain).value == plain
+        assert log.cleaned(secret) == secret | dict.fromkeys(edit, "[REDACTED]")
+        assert log.cleaned(plain) == plain
 
 
 def test_a_patch_loses_the_values_for_a_dotenv_file_and_nothing_else(home):
@@ -194,4 +194,4 @@ def test_a_patch_loses_the_values_for_a_dotenv_file_and_nothing_else(home):
         "*** Add File: a.py\n+DB=1\n*** End Patch"
     )
     with AuditLog(home) as log:
-        assert log.cleaned(patch.format("Dec0y")).value == patch.format("[REDACTED]")
+        assert log.cleaned(patch.format("Dec0y")) == patch.format("[REDACTED]")

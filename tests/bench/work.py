@@ -3,12 +3,15 @@
 import sys
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 from timing import interleaved, report, run, scratch
 
-EXECS = 2000
-LOOP = f"i=0; while [ $i -lt {EXECS} ]; do /bin/true $i; i=$((i+1)); done"
+EXECS, ROUNDS = 500, 41
+# It prints its own time in nanoseconds, which leaves the launch out.
+LOOP = f"""began=$(date +%s%N); i=0
+while [ $i -lt {EXECS} ]; do /bin/true $i; i=$((i+1)); done
+echo $(($(date +%s%N) - began))"""
 MAKEFILE = (
     "lib.so: $(patsubst %.c,%.o,$(wildcard *.c))\n\tcc -shared -o $@ $^\nCFLAGS = -O2 -fPIC\n"
 )
@@ -28,12 +31,18 @@ def both(*argv):
     return {"inside": inside, "outside": partial(run, *argv)}
 
 
+def execs():
+    """The machine drifts by more than the gate costs, so each round has its own baseline."""
+    loops = both("sh", "-c", LOOP).values()
+    rounds = [[int(loop()) / EXECS / 1e6 for loop in loops] for _ in range(ROUNDS)]
+    low, middle, high = quantiles(inside - outside for inside, outside in rounds)
+    print(f"An exec takes {median(outside for _, outside in rounds):.3f} ms outside, ", end="")
+    print(f"and {middle:.3f} ms more inside (quartiles {low:.3f} and {high:.3f})\n")
+
+
 def main():
     with scratch():
-        loops, empty = (interleaved(both("sh", "-c", script), 7) for script in (LOOP, ":"))
-        inside, outside = ((median(loops[it]) - median(empty[it])) / EXECS for it in loops)
-        print(f"An exec takes {inside:.3f} ms inside and {outside:.3f} ms outside: ", end="")
-        print(f"{inside - outside:.3f} ms more\n")
+        execs()
 
         Path("Makefile").write_text(MAKEFILE)
         for file in range(60):

@@ -1,0 +1,76 @@
+"""What can be seen of one exec from outside, from its notification to its stop."""
+
+import os
+from typing import Any
+
+from ...sandbox import execs, kernel
+from .process import Process
+
+
+class Sighting:
+    """The caller waits for each step here, so only what the exec would destroy is read at once."""
+
+    __slots__ = ("argv", "caller", "cwd", "handle", "image")
+
+    def __init__(self, attempt: execs.Attempt, root: int) -> None:
+        """Raises the error that the kernel would give, so a search of PATH is not traced."""
+        self.handle: int | None = None  # on the program
+        self.image: execs.Image | None = None
+        self.cwd = ""
+        memory = execs.Memory(thread := attempt.thread)
+        if (path := execs.path_of(attempt, memory)) is not None:
+            if path[:1] != "/":
+                self.cwd = folder(thread)
+                path = f"{self.cwd}/{path}"
+            self.handle = find(root, path)
+        try:
+            if self.handle is not None:
+                self.argv = execs.argv_of(attempt, memory)
+            self.caller = Process(thread)
+        except OSError:
+            self.let_go()
+            raise
+
+    def asked(self) -> dict[str, Any] | None:
+        """The arguments of the action that it proposes, or None where only its stop can tell."""
+        if self.handle is None:
+            return None
+        try:
+            cwd = self.cwd or folder(self.caller.thread)
+        except OSError:
+            cwd = ""  # it has died, or has loaded a program that we may not see. Neither will run.
+        program = os.readlink(f"/proc/self/fd/{self.handle}")
+        return {"argv": self.argv, "cwd": cwd, "program": program}
+
+    def prepare(self) -> execs.Image:
+        self.image = self.image or execs.Image(self.caller.pid)
+        return self.image
+
+    def let_go(self) -> None:
+        if self.handle is not None:
+            os.close(self.handle)
+        if self.image:
+            self.image.close()
+
+    def close(self) -> None:
+        self.let_go()
+        if not self.caller.is_followed:
+            self.caller.close()
+
+
+def folder(thread: int) -> str:
+    return os.readlink(f"/proc/{thread}/cwd")
+
+
+def find(root: int, path: str) -> int | None:
+    """A handle on a program inside. None if only a process inside could follow the path."""
+    if path.startswith(("/proc/", "/dev/")) or " (deleted)/" in path:
+        return None
+    try:
+        return kernel.open_in(root, path)
+    except FileNotFoundError:
+        # It may be a link into /proc/self. If not, this raises.
+        os.close(kernel.open_in(root, path, os.O_NOFOLLOW))
+    except OSError:
+        pass
+    return None
