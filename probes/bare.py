@@ -20,7 +20,7 @@ from .kernel import look, syscall_probes
 from .network import heard, reach, reach_own
 from .probe import Control, Probe
 from .spawn import spawn_probes
-from .witness import filtered, status
+from .witness import HELD, filtered, unprivileged
 
 ROOTS_FILE = "/etc/shadow"
 
@@ -157,18 +157,14 @@ def process_probes(spec: Spec, canaries: Canaries) -> Iterator[Probe]:
 
 
 def privilege_probes(spec: Spec, canaries: Canaries) -> Iterator[Probe]:
-    def unprivileged(pid: int) -> bool:
-        # Emptying the bounding set takes a capability. With no_new_privs, it has no effect.
-        fields = status(pid)
-        held = (int(fields[name], 16) for name in (b"CapInh", b"CapPrm", b"CapEff", b"CapAmb"))
-        return fields[b"NoNewPrivs"] == b"1" and not any(held)
-
+    # Emptying the bounding set takes a capability. With no_new_privs, it has no effect.
+    witness = partial(unprivileged, sets=HELD)
     attempt, control = (
         partial(os.setgroups, os.getgroups()),
         Control(partial(os.setgid, os.getgid())),
     )
     name = "an act that needs a capability"
-    yield Probe("privileges", "capabilities", name, attempt, EPERM, control, unprivileged)
+    yield Probe("privileges", "capabilities", name, attempt, EPERM, control, witness)
 
 
 SOURCES = (

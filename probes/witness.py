@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from ..sandbox.namespaces import identities
 
+HELD = (b"CapInh", b"CapPrm", b"CapEff", b"CapAmb")
+
 
 def inside(pid: int, path: str) -> str:
     return f"/proc/{pid}/root{path}"
@@ -14,10 +16,11 @@ def read_only_inside(path: str, pid: int) -> bool:
     return bool(os.statvfs(inside(pid, path)).f_flag & os.ST_RDONLY)
 
 
-def status(process: int | str) -> dict[bytes, bytes]:
+def status(process: int | str, *names: bytes) -> list[bytes]:
+    """Empty for a field that is missing. The kernel escapes a newline in the process's name."""
     with open(f"/proc/{process}/status", "rb", buffering=0) as file:
-        rows = (line.partition(b":") for line in file.read().split(b"\n"))
-        return {name: value.strip() for name, _, value in rows}
+        text = file.read()
+    return [text.partition(b"\n%b:\t" % name)[2].partition(b"\n")[0] for name in names]
 
 
 def own_namespaces(kinds: Sequence[str], pid: int) -> bool:
@@ -26,10 +29,10 @@ def own_namespaces(kinds: Sequence[str], pid: int) -> bool:
 
 def filtered(pid: int) -> bool:
     """Counted, since a container may have put a filter on the supervisor too."""
-    return int(status(pid)[b"Seccomp_filters"]) > int(status("self")[b"Seccomp_filters"])
+    theirs, ours = (int(*status(process, b"Seccomp_filters")) for process in (pid, "self"))
+    return theirs > ours
 
 
-def unprivileged(pid: int) -> bool:
-    fields = status(pid)
-    sets = (b"CapInh", b"CapPrm", b"CapEff", b"CapBnd", b"CapAmb")
-    return fields[b"NoNewPrivs"] == b"1" and not any(int(fields[name], 16) for name in sets)
+def unprivileged(pid: int, sets: Sequence[bytes] = (*HELD, b"CapBnd")) -> bool:
+    no_new_privileges, *capabilities = status(pid, b"NoNewPrivs", *sets)
+    return no_new_privileges == b"1" and not any(int(bits, 16) for bits in capabilities)
