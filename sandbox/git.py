@@ -127,6 +127,12 @@ class Guard:
             if hook.is_symlink():
                 self.protect(hook.path)
 
+    def hook(self, path: str) -> None:
+        if os.path.isdir(path):  # git runs no folder, so it need only stay one
+            self.view.pin(self.view.fix_way(path)[0])
+        else:
+            self.protect(path)
+
     def setting(self, setting: Setting, worktree: str) -> None:
         value = os.path.expanduser(setting.value)
         if setting.key == "core.hookspath" and value:
@@ -137,7 +143,7 @@ class Guard:
             for folder in dict.fromkeys((named.removesuffix("/_"), named)):
                 if within(worktree, trace(folder)[0]):
                     for name in HOOKS:
-                        self.protect(f"{folder}/{name}")
+                        self.hook(f"{folder}/{name}")
                 else:
                     self.hooks(folder)
         elif setting.key == "core.fsmonitor" and "/" in (program := value.partition(" ")[0]):

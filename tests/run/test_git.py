@@ -111,6 +111,13 @@ def test_what_the_config_or_a_hook_points_at_is_read_only_too(box, set_up, targe
     box.host(f"echo >> {target}")
 
 
+def test_a_folder_with_a_hooks_name_stays_writable_and_in_place(box):
+    box.repository()
+    box.host("mkdir update; git config core.hooksPath $PWD")
+    assert "busy" in box.sh("touch update/file && mv update old").stderr
+    assert (box.work / "update/file").exists()
+
+
 SWAP = "rm -rf sub; mkdir -p x/y x/hooks; ln -s x/y sub; cp hook x/hooks/pre-commit"
 
 
