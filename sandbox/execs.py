@@ -186,7 +186,7 @@ class Image:
         return {
             "argv": words.decode("utf-8", "surrogateescape").split("\0")[:-1],
             "cwd": os.readlink(f"{self.folder}/cwd"),
-            "program": os.readlink(f"{self.folder}/exe").removesuffix(" (deleted)"),
+            "program": os.readlink(f"{self.folder}/exe"),
         }
 
     def close(self) -> None:

@@ -178,7 +178,7 @@ class Gate:
             if call and call is self.expected and not self.is_logged():
                 return
             try:
-                loaded = sighting.prepare().read()
+                loaded = sighting.loaded()
             except PermissionError:
                 self.deny_unseen(caller, call, asked)
                 return
@@ -213,7 +213,9 @@ class Gate:
     def deny_unseen(self, caller: Process, call: Call | None, asked: dict[str, Any] | None) -> None:
         if call and call is self.expected:
             call.facts["refused"] = UNREADABLE
-        self.deny(self.propose(asked or {"argv": []}, caller), caller, Denied(UNREADABLE))
+        # With no folder, which the kernel hides from us as soon as it has loaded such a program.
+        seen = {"argv": asked["argv"], "program": asked["program"]} if asked else {"argv": []}
+        self.deny(self.propose(seen, caller), caller, Denied(UNREADABLE))
 
     def confirms(
         self, call: Call, caller: Process, asked: dict[str, Any] | None, loaded: dict[str, Any]

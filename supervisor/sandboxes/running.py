@@ -39,7 +39,7 @@ class Running:
     def await_end(self, process: Process) -> None:
         """Once it runs, and nothing waits for us."""
         with self.lock:
-            if process.is_followed and self.pidfds.get(process.pid) == process.pidfd:
+            if process in self.calls.get(process.pidfd, ()):
                 self.events.register(process.pidfd, end_events() | select.EPOLLONESHOT)
             self.let_go()
 

@@ -1,22 +1,25 @@
 """What can be seen of one exec from outside, from its notification to its stop."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from ...sandbox import execs, kernel
 from .process import Process
 
+DELETED = " (deleted)"
+
 
 class Sighting:
     """The caller waits for each step here, so only what the exec would destroy is read at once."""
 
-    __slots__ = ("argv", "caller", "cwd", "handle", "image")
+    __slots__ = ("argv", "caller", "cwd", "handle", "image", "program", "root")
 
     def __init__(self, attempt: execs.Attempt, root: int) -> None:
         """Raises the error that the kernel would give, so a search of PATH is not traced."""
         self.handle: int | None = None  # on the program
         self.image: execs.Image | None = None
-        self.cwd = ""
+        self.root, self.cwd, self.program = root, "", ""
         memory = execs.Memory(thread := attempt.thread)
         if (path := execs.path_of(attempt, memory)) is not None:
             if path[:1] != "/":
@@ -39,8 +42,30 @@ class Sighting:
             cwd = self.cwd or folder(self.caller.thread)
         except OSError:
             cwd = ""  # it has died, or has loaded a program that we may not see. Neither will run.
-        program = os.readlink(f"/proc/self/fd/{self.handle}")
-        return {"argv": self.argv, "cwd": cwd, "program": program}
+        self.program = self.name_of(f"/proc/self/fd/{self.handle}")
+        return {"argv": self.argv, "cwd": cwd, "program": self.program}
+
+    def loaded(self) -> dict[str, Any]:
+        """The same at the stop, from the kernel's own copy."""
+        loaded = self.prepare().read()
+        if loaded["program"] != self.program:
+            name = self.name_of(link := f"/proc/{self.caller.pid}/exe")
+            # A parent that spawned it goes on before the stop, and may have moved the file by now.
+            is_moved = self.program and name == self.name_of(own := f"/proc/self/fd/{self.handle}")
+            loaded["program"] = self.program if is_moved and os.path.samefile(own, link) else name
+        return loaded
+
+    def name_of(self, link: str) -> str:
+        """Without the kernel's mark on a removed file, unless the file is really so named."""
+        if (name := os.readlink(link)).endswith(DELETED):
+            with suppress(OSError):
+                namesake = kernel.open_in(self.root, name)
+                try:
+                    if os.path.samestat(os.fstat(namesake), os.stat(link)):
+                        return name
+                finally:
+                    os.close(namesake)
+        return name.removesuffix(DELETED)
 
     def prepare(self) -> execs.Image:
         self.image = self.image or execs.Image(self.caller.pid)
@@ -64,7 +89,7 @@ def folder(thread: int) -> str:
 
 def find(root: int, path: str) -> int | None:
     """A handle on a program inside. None if only a process inside could follow the path."""
-    if path.startswith(("/proc/", "/dev/")) or " (deleted)/" in path:
+    if path.startswith(("/proc/", "/dev/")) or f"{DELETED}/" in path:
         return None
     try:
         return kernel.open_in(root, path)

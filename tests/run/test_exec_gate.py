@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 from collections import Counter
+from subprocess import PIPE
 
 import pytest
 from conftest import open_folder
@@ -249,6 +250,41 @@ def test_a_program_that_cannot_be_read_runs_on_record_or_is_denied_on_record(box
     (end,) = (it for it in box.entries("tool_end") if it["arguments"]["argv"][0] == program)
     assert (result.stdout == "ran\n") == (end["status"] != "denied")
     assert result.stdout or "cannot be read" in end["reason"]
+    assert result.stdout or end["arguments"] == {"argv": [program, "ran"], "program": program}
+
+
+@pytest.mark.parametrize("rules", ["timeout: 60", RULES], ids=["no rules", "rules"])
+@pytest.mark.parametrize("change", ["os.unlink('job')", "os.rename('job', f'old-{n}')"])
+def test_a_program_may_be_removed_or_renamed_as_soon_as_it_is_spawned(own_box, change, rules):
+    own_box.host("cp /bin/true true")
+    own_box.put("p.yaml", rules)
+    code = f"""
+import os, subprocess
+for n in range(300):
+    os.link('true', 'job'); job = subprocess.Popen(['./job']); {change}
+    assert job.wait() == 0"""
+    # On one CPU, the parent often goes on before the gate does.
+    pinned = ("taskset", "-c", str(min(os.sched_getaffinity(0))), own_box.program, "run")
+    result = own_box.call(*pinned, "--policy", "p.yaml", "--", "/usr/bin/python3", "-c", code)
+    assert result.returncode == 0, result.stderr
+    programs = [it["arguments"].get("program", "") for it in own_box.entries("tool_start")][1:]
+    assert len(programs) == 300
+    assert all(re.fullmatch(r"job|old-\d+", os.path.basename(it)) for it in programs)
+
+
+def test_a_program_that_is_named_like_a_removed_one_is_logged_by_its_name(own_box):
+    own_box.ok("cp /bin/true 'job (deleted)'; './job (deleted)'; true")
+    program = own_box.entries("tool_start")[-1]["arguments"]["program"]
+    assert program == f"{own_box.work}/job (deleted)"
+
+
+def test_the_gate_keeps_no_descriptor_of_an_exec_that_is_over(own_box):
+    script = "for n in $(seq 200); do ./missing || /etc/passwd || /bin/true; done 2>/dev/null"
+    process = own_box.running(f"echo ready; read _; {script}; echo done; read _", stdin=PIPE)
+    before = len(os.listdir(f"/proc/{process.pid}/fd"))
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == "done\n"
+    wait_for(lambda: len(os.listdir(f"/proc/{process.pid}/fd")) <= before + 2, "them to be closed")
 
 
 @pytest.mark.parametrize("offset", [0, 3])
