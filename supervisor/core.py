@@ -52,12 +52,15 @@ class Core:
 
     def network_for(self, policy: Mapping[str, Any], always: bool = False) -> "Network | None":
         """None where the policy opens no way out, so that such a launch imports none of it."""
-        if not (always or any(map(policy.get, WAYS_OUT))):
+        is_needed = always or any(map(policy.get, WAYS_OUT))
+        if not (is_needed or "proxy" in policy):
             return None
         from .gateway.network import Network
 
         keys: Any = policy
-        return Network(keys, self.pipeline.credentials, self.log.append)
+        # Made even for a proxy that nothing will use, since that is what checks its address.
+        network = Network(keys, self.pipeline.credentials, self.log.append)
+        return network if is_needed else None
 
     def open_session(self, caller: Caller, spec: "Spec | None", **shown: Any) -> Listing:
         """`shown` is for `canarybox ps` alone."""

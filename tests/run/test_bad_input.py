@@ -76,6 +76,7 @@ def test_a_bad_policy_gets_one_clear_line(box, text, message):
         (("--read", "/dev/stdin"), "has its own"),
         (("--hide", "/usr"), "itself needs it"),
         (("--hide", "/proc/cpuinfo"), "itself needs it"),
+        (("--proxy", "ftp:x"), "proxy: write it as"),
         (("--timeout", "-1"), "--timeout"),
         (("--timeout", "nan"), "--timeout"),
         (("--env", "=x"), "not a variable's name"),
