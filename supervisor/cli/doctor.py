@@ -106,7 +106,10 @@ def show(report: dict[str, Any]) -> None:
     print(f"Linux {report['kernel']}, Landlock ABI {abi}\n", flush=True)
     Console().print(table)
     for fix, lines in problems.items():
-        print("", *map(printable, lines), f"  Fix: {printable(fix)}", sep="\n")
+        print("", *map(printable, lines), sep="\n")
+        # A failure of the set-up names its fix itself.
+        if not any(line.endswith(fix) for line in lines):
+            print(f"  Fix: {printable(fix)}")
     if report["missing"] and not problems:
         print(f"\n{report['missing']}")
     if report["waive"]:
