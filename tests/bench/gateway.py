@@ -12,9 +12,11 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table
 
-MEBIBYTES = 1024
-ROUNDS = 3
-BLOCK = os.urandom(1 << 20)
+BLOCKS = 1024
+ROUNDS = 7
+# From the middle of a page. On Zen 3, a copy between like places in two pages takes four times as
+# long, and the server would then be what is measured.
+BLOCK = memoryview(os.urandom((1 << 20) + 2000))[2000:]
 # By label: whether it runs in a sandbox, and curl's options.
 ROUTES = {
     "direct loopback": (False, ["--noproxy", "*"]),
@@ -33,9 +35,9 @@ class Download(socketserver.StreamRequestHandler):
             head, end = b"Transfer-Encoding: chunked", b"0\r\n\r\n"
             block = b"%x\r\n%s\r\n" % (len(BLOCK), BLOCK)
         else:
-            head, block, end = b"Content-Length: %d" % (MEBIBYTES << 20), BLOCK, b""
+            head, block, end = b"Content-Length: %d" % (BLOCKS * len(BLOCK)), BLOCK, b""
         self.wfile.write(b"HTTP/1.1 200 OK\r\n%s\r\n\r\n" % head)
-        for _ in range(MEBIBYTES):
+        for _ in range(BLOCKS):
             self.wfile.write(block)
         self.wfile.write(end)
 
@@ -46,12 +48,12 @@ def speed(argv, folder):
     report = ["-sSf", "-o", "/dev/null", "-w", "%{size_download} %{time_total}"]
     output = subprocess.check_output([*argv, *report], cwd=f"{folder}/work", env=env, text=True)
     size, seconds = output.split()
-    assert int(size) == MEBIBYTES << 20
-    return MEBIBYTES / float(seconds)
+    assert int(size) == BLOCKS * len(BLOCK)
+    return int(size) / 2**20 / float(seconds)
 
 
 def main(program: str):
-    table = Table("Route", "Body", "MiB/s", "Of direct", title=f"A download of {MEBIBYTES} MiB")
+    table = Table("Route", "Body", "MiB/s", "Of direct", title="A download of 1 GiB")
     with (
         socketserver.TCPServer(("127.0.0.1", 0), Download) as server,
         tempfile.TemporaryDirectory() as folder,
