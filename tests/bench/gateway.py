@@ -12,7 +12,7 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table
 
-BLOCKS = 1024
+MEBIBYTES = 1024
 ROUNDS = 7
 # From the middle of a page. On Zen 3, a copy between like places in two pages takes four times as
 # long, and the server would then be what is measured.
@@ -35,9 +35,9 @@ class Download(socketserver.StreamRequestHandler):
             head, end = b"Transfer-Encoding: chunked", b"0\r\n\r\n"
             block = b"%x\r\n%s\r\n" % (len(BLOCK), BLOCK)
         else:
-            head, block, end = b"Content-Length: %d" % (BLOCKS * len(BLOCK)), BLOCK, b""
+            head, block, end = b"Content-Length: %d" % (MEBIBYTES << 20), BLOCK, b""
         self.wfile.write(b"HTTP/1.1 200 OK\r\n%s\r\n\r\n" % head)
-        for _ in range(BLOCKS):
+        for _ in range(MEBIBYTES):
             self.wfile.write(block)
         self.wfile.write(end)
 
@@ -48,12 +48,12 @@ def speed(argv, folder):
     report = ["-sSf", "-o", "/dev/null", "-w", "%{size_download} %{time_total}"]
     output = subprocess.check_output([*argv, *report], cwd=f"{folder}/work", env=env, text=True)
     size, seconds = output.split()
-    assert int(size) == BLOCKS * len(BLOCK)
-    return int(size) / 2**20 / float(seconds)
+    assert int(size) == MEBIBYTES << 20
+    return MEBIBYTES / float(seconds)
 
 
 def main(program: str):
-    table = Table("Route", "Body", "MiB/s", "Of direct", title="A download of 1 GiB")
+    table = Table("Route", "Body", "MiB/s", "Of direct", title=f"A download of {MEBIBYTES} MiB")
     with (
         socketserver.TCPServer(("127.0.0.1", 0), Download) as server,
         tempfile.TemporaryDirectory() as folder,
