@@ -24,7 +24,7 @@ test: .venv/installed-dev
 
 stress: .venv/installed-dev
 	@.ci/packages test $(BIN)/python
-	CANARYBOX_STRESS=1 $(BIN)/pytest tests/stress tests/fuzz $(ARGS)
+	CANARYBOX_STRESS=1 $(BIN)/pytest tests/stress tests/fuzz tests/run/test_cpython.py $(ARGS)
 
 test-agents: .venv/installed-dev build/agents/installed
 	@.ci/packages test $(BIN)/python

@@ -9,13 +9,10 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Box, wait_for  # noqa: E402
+from harness import USERS, Box, wait_for  # noqa: E402
 from installation import install_wheel  # noqa: E402
 
 READY = "CANARYBOX_TEST_VENV"  # names an environment to test in place of a fresh wheel
-NOBODY = 65534
-# Root runs each test as itself and as an ordinary user. Anyone else can only be themselves.
-USERS = {"root": 0, "user": NOBODY} if os.geteuid() == 0 else {"user": os.geteuid()}
 
 
 @contextmanager
@@ -46,6 +43,10 @@ def pytest_configure(config):
         stack = ExitStack()
         config.add_cleanup(stack.close)
         os.environ[READY] = str(stack.enter_context(installed()))
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
 
 
 @contextmanager

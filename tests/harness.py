@@ -13,6 +13,9 @@ ROOT = Path(__file__).resolve().parent.parent
 DECOY = "decoy-7f3a91c4"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 PATIENCE = 120
+NOBODY = 65534
+# Root runs each test as itself and as an ordinary user. Anyone else can only be themselves.
+USERS = {"root": 0, "user": NOBODY} if os.geteuid() == 0 else {"user": os.geteuid()}
 # Runs the command line as on a kernel whose Landlock is older.
 OLDER = """
 from canarybox.sandbox import landlock

@@ -4,11 +4,17 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import ROOT
+from harness import ROOT, USERS
+from stress.scale import IS_LONG
 
-MODULES = [
-    *("test_asyncio", "test_multiprocessing_fork", "test_signal", "test_subprocess"),
-    *("test_os", "test_tempfile", "test_shutil"),
+# These take minutes, and none of their results depends on who runs them.
+SLOW = ["test_asyncio", "test_multiprocessing_fork", "test_signal"]
+MODULES = [*SLOW, "test_subprocess", "test_os", "test_tempfile", "test_shutil"]
+CASES = [
+    (user, module)
+    for module in MODULES
+    for user in USERS
+    if IS_LONG or user != "root" or module not in SLOW
 ]
 # Deliberate refusals, which the docs list under these very names.
 REFUSED = {
@@ -34,7 +40,8 @@ def both_sides(box, module, *only):
     return [json.loads((box.work / side / "report").read_text()) for side in ("out", "in")]
 
 
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.early
+@pytest.mark.parametrize(("box", "module"), CASES, indirect=["box"])
 def test_cpythons_tests_agree(box, module):
     box.put("driver.py", Path(__file__).with_name("cpython_suite.py").read_text())
     box.host("mkdir in out")

@@ -180,6 +180,7 @@ threading.Event().wait()"""
     assert [entry["arguments"]["argv"][0] for entry in observed(box)] == ["again"]
 
 
+@pytest.mark.early
 def test_rewriting_argv_never_runs_the_denied_command_and_the_log_holds_what_ran(own_box):
     own_box.put("race.c", RACE)
     own_box.put("p.yaml", "rules: [{command: race denied, decision: deny}]")

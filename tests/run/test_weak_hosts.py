@@ -10,7 +10,7 @@ import socket
 import subprocess
 
 import pytest
-from harness import DECOY, assert_refused, survivors, wait_for
+from harness import DECOY, USERS, assert_refused, survivors, wait_for
 
 from canarybox.sandbox import layers
 
@@ -59,7 +59,7 @@ def without_namespaces(box, abi=99):
 @pytest.fixture(params=sorted({min(ABI, 2), min(ABI, 6), ABI}), ids="abi{}".format)
 def bare(request, venv):
     """As an ordinary user, for whom it is the usual case."""
-    from conftest import USERS, scratch
+    from conftest import scratch
 
     with scratch(venv, USERS["user"]) as box:
         box.abi = request.param
