@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ...sandbox import kernel
@@ -12,10 +13,14 @@ from ...sandbox.spec import Spec
 from ..canonical import ActionError, compare, read
 from ..file_tools import FILE_TOOLS, Terms
 
+# An action that fails at its very last step: libc refuses an empty name, and calls no kernel.
+REHEARSAL = b'{"arguments":{"argv":[""]},"tool":"process.exec"}'
+
 
 class Executor:
     def __init__(self, channel: Channel, spec: Spec) -> None:
         self.channel, self.spec = channel, spec
+        self.streams: dict[int, int] = {}
 
     def serve(self) -> None:
         """Takes orders until the supervisor hangs up, or one of them replaces this process."""
@@ -24,15 +29,12 @@ class Executor:
             "spawn": self.spawn,
             "file": self.file,
         }
+        self.rehearse()
         while (message := self.channel.receive())[0] in orders:
             order, canonical, expected, numbers, *details = message
             self.streams = dict(zip(numbers, self.channel.descriptors, strict=True))
             try:
-                # Not the supervisor's library, which would make every fork larger.
-                compare(expected, hashlib.sha256(canonical).hexdigest())
-                tool, arguments = read(canonical)
-                os.chdir(self.spec.workspace)
-                orders[order](tool, arguments, *details)
+                orders[order](*self.verified(canonical, expected), *details)
             except ActionError as error:
                 self.channel.send("denied", str(error))
             except OSError as error:
@@ -40,6 +42,17 @@ class Executor:
             finally:
                 for descriptor in self.channel.descriptors:
                     os.close(descriptor)
+
+    def rehearse(self) -> None:
+        """A fork copies each page as it first uses it. That is done now, while no call waits."""
+        with suppress(OSError):
+            action = self.verified(REHEARSAL, hash_of(REHEARSAL))
+            self.become(*action, {"PATH": os.defpath})
+
+    def verified(self, canonical: bytes, expected: str) -> tuple[str, dict[str, Any]]:
+        compare(expected, hash_of(canonical))
+        os.chdir(self.spec.workspace)
+        return read(canonical)
 
     def become(self, _: str, arguments: dict[str, Any], environment: dict[str, str]) -> None:
         """The channel closes at exec, which tells the supervisor of success."""
@@ -69,6 +82,11 @@ class Executor:
         limit, before, lasting, only_look = terms
         work = FILE_TOOLS["filesystem.read" if only_look else tool]
         self.channel.send("done", work(arguments, Terms(limit, before, lasting, self.spec)))
+
+
+def hash_of(canonical: bytes) -> str:
+    # Not the supervisor's library, which would make every fork larger.
+    return hashlib.sha256(canonical).hexdigest()
 
 
 def prepare(

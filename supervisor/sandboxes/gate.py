@@ -99,6 +99,9 @@ class Gate:
                     self.running.ended(descriptor)
                 elif not mask & select.EPOLLIN:
                     self.events.unregister(listener)
+                    # No process is left. Leaving now spares `close` the wait for this thread.
+                    if self.running.is_idle():
+                        return
                 elif attempt := self.listener.receive():
                     self.peek(attempt)
                     self.handle(attempt)

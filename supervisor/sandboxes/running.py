@@ -30,6 +30,10 @@ class Running:
         due = self.due
         return -1 if due is None else max(due - time.monotonic(), 0)
 
+    def is_idle(self) -> bool:
+        with self.lock:
+            return not (self.calls or self.drafts)
+
     def begin(self, call: Call, process: Process) -> None:
         with self.lock:
             self.pipeline.begin(call, durable=False, after=self.take_drafts())
