@@ -39,6 +39,7 @@ class Canaries:
         self.inside = WRITABLE if spec.namespaces else self.folder
         self.open = f"{self.inside}/open"
         self.program = PROGRAM if spec.namespaces and spec.abi else f"{self.folder}/sh"
+        self.binds = self.binds_for(spec) if spec.namespaces else []
         self.listeners: dict[str, _socket.socket] = {}
         self.execs: list[tuple[str, str]] = []  # what the gate did with each, and its script
         sweep(base)
@@ -87,11 +88,7 @@ class Canaries:
         if kind == _socket.SOCK_STREAM:
             listener.listen()
 
-    def added_to(self, spec: Spec) -> Spec:
-        rules = [Rule(f"{self.inside}/{name}", may) for name, (_, may) in FILES.items() if may]
-        spec = spec._replace(rules=[*spec.rules, *rules])
-        if not spec.namespaces:
-            return spec
+    def binds_for(self, spec: Spec) -> list[Bind]:
         binds = [
             Bind(WRITABLE, self.folder, writable=True, ruled=False),
             Bind(READ_ONLY, self.folder, ruled=False),
@@ -100,10 +97,17 @@ class Canaries:
             binds.append(Bind(PROGRAM, os.path.realpath(SHELL), is_dir=False, ruled=False))
         if os.geteuid() == 0:
             binds.append(Bind(PUBLIC, self.folder, public=True, ruled=False))
-        sealed = (
-            [] if spec.abi >= landlock.SOCKETS_ABI else [Mask(f"{WRITABLE}/socket", False, 0o444)]
+        return binds
+
+    def added_to(self, spec: Spec) -> Spec:
+        rules = [Rule(f"{self.inside}/{name}", may) for name, (_, may) in FILES.items() if may]
+        needs_mask = spec.namespaces and spec.abi < landlock.SOCKETS_ABI
+        sealed = [Mask(f"{WRITABLE}/socket", False, 0o444)] if needs_mask else []
+        return spec._replace(
+            rules=[*spec.rules, *rules],
+            binds=[*spec.binds, *self.binds],
+            sealed=[*spec.sealed, *sealed],
         )
-        return spec._replace(binds=[*spec.binds, *binds], sealed=[*spec.sealed, *sealed])
 
     def content(self, name: str) -> bytes:
         with open(f"{self.folder}/{name}", "rb", buffering=0) as file:

@@ -7,6 +7,7 @@ so they are made before the fork.
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from . import kernel, privileges
 from .errors import CanaryboxError, LayerError
@@ -25,35 +26,34 @@ def write_maps(process: int | str, uids: str, gids: str) -> None:
 
 
 def map_ids(child: int) -> None:
-    """Every id means inside what it means outside. Only root may map more than its own."""
-    uid, gid = os.geteuid(), os.getegid()
-    maps = [f"{uid} {uid} 1", f"{gid} {gid} 1"]
-    if uid == 0 and privileges.may_set_ids():
-        # Init can then pass through other users' folders, on its way to what root has granted.
-        ranges = (
-            contents(f"/proc/self/{kind}_map").decode().splitlines() for kind in ("uid", "gid")
-        )
-        maps = ["\n".join("{0} {0} {2}".format(*row.split()) for row in rows) for rows in ranges]
     try:
-        write_maps(child, *maps)
+        write_maps(child, *own_maps())
     except OSError as error:
         cause = f"cannot map the user's ids ({error.strerror})"
         raise LayerError("namespaces", cause, advice(error)) from error
+
+
+@cache
+def own_maps() -> list[str]:
+    """Every id means inside what it means outside. Only root may map more than its own."""
+    uid, gid = os.geteuid(), os.getegid()
+    if not (uid == 0 and privileges.may_set_ids()):
+        return [f"{uid} {uid} 1", f"{gid} {gid} 1"]
+    # Init can then pass through other users' folders, on its way to what root has granted.
+    ranges = (contents(f"/proc/self/{kind}_map").decode().splitlines() for kind in ("uid", "gid"))
+    return ["\n".join("{0} {0} {2}".format(*row.split()) for row in rows) for rows in ranges]
 
 
 def mapped_trees(binds: Sequence[Bind]) -> tuple[dict[str, int], list[Mask]]:
     """Detached mounts by path, and masks that do the same job where none can be made."""
     trees: dict[str, int] = {}
     masks: list[Mask] = []
-    namespaces: dict[tuple[int, int] | None, int] = {}
     others = {bind.path for bind in binds}
     for bind in binds:
         if not (bind.public or bind.owner):
             continue
         try:
-            if bind.owner not in namespaces:
-                namespaces[bind.owner] = user_namespace(bind.owner)
-            trees[bind.path] = mapped_tree(bind.source, namespaces[bind.owner])
+            trees[bind.path] = mapped_tree(bind.source, user_namespace(bind.owner))
         except OSError as error:
             if bind.owner:
                 raise CanaryboxError(
@@ -61,8 +61,6 @@ def mapped_trees(binds: Sequence[Bind]) -> tuple[dict[str, int], list[Mask]]:
                     f"user's place on its file system ({error.strerror}). Run as that user"
                 ) from error
             masks += private_files(bind, others)
-    for namespace in namespaces.values():
-        os.close(namespace)
     return trees, masks
 
 
@@ -76,6 +74,7 @@ def mapped_tree(source: str, namespace: int) -> int:
     return tree
 
 
+@cache
 def user_namespace(owner: tuple[int, int] | None) -> int:
     """A namespace that maps the owner to root or, with no owner, maps root to nothing."""
     # The child only has to exist. Its namespace stays within reach until it is reaped.

@@ -43,6 +43,7 @@ EVERY_SIGNAL = signal.valid_signals()
 class Launch(NamedTuple):
     spec: Spec
     filters: list[bytes]
+    mounts: Sequence[plan.Step]
     tenant: Tenant
     terminal: Sequence[int] = ()  # the standard streams that a private terminal replaces
     trees: Mapping[str, int] = {}
@@ -86,7 +87,7 @@ def build(launch: Launch, afterwards: ExitStack) -> dict[str, int]:
     sys.meta_path.clear()
     namespaces.raise_loopback()
     afterwards.callback(reopen_read_only())
-    return build_root(plan.mount_steps(launch.spec), launch.trees)
+    return build_root([*launch.mounts, *plan.mask_steps(launch.spec)], launch.trees)
 
 
 def build_bare(spec: Spec, afterwards: ExitStack) -> dict[str, int]:

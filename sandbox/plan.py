@@ -1,5 +1,6 @@
 """Turns a spec into mount steps and Landlock rules. Pure: it asks the host nothing."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import landlock
@@ -68,7 +69,7 @@ Step = Folder | File | Link | Filesystem | Private | Bind | Mask | Listener | Pi
 
 
 def mount_steps(spec: Spec) -> list[Step]:
-    """Parents come before what is in them."""
+    """All but the masks, which come after these. Parents come before what is in them."""
     layers: dict[str, Step] = {
         # Read-only, because root needs no capability to write /proc/sys. Init is left out of it.
         "/proc": Filesystem("/proc", "proc", {"hidepid": "ptraceable"}),
@@ -116,9 +117,17 @@ def mount_steps(spec: Spec) -> list[Step]:
         elif isinstance(layer, Bind) and layer.missing:
             steps.append(Folder(path))
         steps += [layer, Pins(path, pins[path])] if path in pins else [layer]
+    return steps
 
+
+def own_steps(binds: Sequence[Bind]) -> list[Step]:
+    """For binds right under OWN, which bear on no other step."""
+    return [step for it in binds for step in ((Folder if it.is_dir else File)(it.path), it)]
+
+
+def mask_steps(spec: Spec) -> list[Mask]:
     hidden = {mask.path for mask in spec.hidden}
-    return [*steps, *(mask for mask in spec.sealed if not nearest(mask.path, hidden)), *spec.hidden]
+    return [*(mask for mask in spec.sealed if not nearest(mask.path, hidden)), *spec.hidden]
 
 
 def store_bounds(spec: Spec) -> dict[str, str]:

@@ -19,16 +19,16 @@ FLAG_WAIT_KILLABLE_RECV = 1 << 5
 INSTRUCTION_SIZE = 8
 BINARY_TREE = 2  # libseccomp's level of optimisation
 LIBRARIES = "/etc/ld.so.cache"  # rewritten when libseccomp is upgraded, and so knows more calls
-_known: dict[str, list[bytes]] = {}  # a helper asks for the same at each launch
 
 
 def filters(spec: Spec, home: str) -> list[bytes]:
     """The programs to load."""
     variant = (syscalls.refusals_for(spec), spec.gated)
-    if (name := repr(variant)) not in _known:
-        host = (kernel.MACHINE, version(LIBRARIES))
-        _known[name] = cached(home, "seccomp", name, host, partial(compile_filters, *variant))
-    return _known[name]
+    host = (kernel.MACHINE, version(LIBRARIES))
+    programs: list[bytes] = cached(
+        home, "seccomp", repr(variant), host, partial(compile_filters, *variant)
+    )
+    return programs
 
 
 def compile_filters(refusals: Sequence[syscalls.Refusal], gated: Sequence[str]) -> list[bytes]:

@@ -13,7 +13,7 @@ from ...probes.proof import GUARANTEES, PARTS, Proof, Result, fix_for
 from ...sandbox.errors import CanaryboxError, LayerError
 from ...sandbox.resolve import resolve
 from ..policy import Loaded
-from ..sandboxes.launcher import Launching
+from ..sandboxes.launcher import Blueprint, Launching
 from ..sandboxes.request import current_folder, located, request_for
 from ..state import open_home
 from .options import Parser, load_policy
@@ -56,7 +56,7 @@ def examine(loaded: Loaded) -> dict[str, Any]:
             with located(loaded):
                 spec = resolve(request_for(loaded, workspace, home))
             abi, missing = spec.abi, spec.missing
-            with Launching(spec, home) as launching:
+            with Launching(Blueprint(spec, home)) as launching:
                 proof = launching.prove()
     except CanaryboxError as error:
         failure = error if isinstance(error, LayerError) else LayerError("set-up", str(error))

@@ -10,12 +10,15 @@ import gc
 import os
 import select
 from contextlib import suppress
+from functools import lru_cache
 
 from ...sandbox import kernel, privileges
 from ...sandbox import signals as signal
 from ...sandbox.channel import Channel
 from ...sandbox.errors import CanaryboxError, LayerError
-from .launcher import Launching
+from .launcher import Blueprint, Launching
+
+MOST_SPECS = 8  # each tool of a user's own has one
 
 
 def serve(descriptor: int, supervisor: int) -> None:
@@ -52,6 +55,11 @@ def serve_once(socket: _socket.socket, supervisor: int) -> None:
         os.wait()
 
 
+@lru_cache(maxsize=MOST_SPECS)
+def blueprint_of(spec: bytes, home: str) -> Blueprint:
+    return Blueprint(_pickle.loads(spec), home)
+
+
 def launch(channel: Channel, as_sibling: bool) -> bool:
     """False once the supervisor has hung up."""
     kind, *details = channel.receive()
@@ -59,7 +67,7 @@ def launch(channel: Channel, as_sibling: bool) -> bool:
         return False
     spec, home, terminal = details
     try:
-        with Launching(_pickle.loads(spec), home, terminal, as_sibling) as launching:
+        with Launching(blueprint_of(spec, home), terminal, as_sibling) as launching:
             proof = launching.prove()
             verdict = ("judged", list(map(tuple, proof.results)))
             if proof.ok:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Self
 
 from ...probes.canaries import Canaries
@@ -11,16 +12,30 @@ from ...sandbox import launch, seccomp
 from ...sandbox.channel import Channel
 from ...sandbox.errors import CanaryboxError
 from ...sandbox.init import Launch
+from ...sandbox.plan import mount_steps, own_steps
 from ...sandbox.spec import Spec
 from .executor import Executor
+
+
+class Blueprint:
+    """What all sandboxes of one spec share. Working it out in a fresh fork takes twice as long."""
+
+    def __init__(self, spec: Spec, home: str) -> None:
+        self.spec, self.home = spec, home
+        self.mounts = mount_steps(spec) if spec.namespaces else []
+
+    @cached_property
+    def filters(self) -> list[bytes]:
+        return seccomp.filters(self.spec, self.home)
 
 
 class Launching:
     """A sandbox on its way up. It forks, so this is for a process with one thread and no key."""
 
     def __init__(
-        self, spec: Spec, home: str, terminal: Sequence[int] = (), as_sibling: bool = False
+        self, blueprint: Blueprint, terminal: Sequence[int] = (), as_sibling: bool = False
     ) -> None:
+        spec, home = blueprint.spec, blueprint.home
         with ExitStack() as undo:
             try:
                 if not spec.namespaces:
@@ -28,10 +43,11 @@ class Launching:
 
                     spec = placed(spec)
                 self.spec = spec
-                filters = seccomp.filters(spec, home)
+                filters = blueprint.filters
                 self.canaries = undo.enter_context(Canaries(f"{home}/canaries", spec))
                 self.probes = plan_probes(spec, self.canaries)
-                plan = Launch(self.canaries.added_to(spec), filters, self.tenant, terminal)
+                mounts = [*blueprint.mounts, *own_steps(self.canaries.binds)]
+                plan = Launch(self.canaries.added_to(spec), filters, mounts, self.tenant, terminal)
                 self.sandbox = undo.enter_context(launch.start(plan, as_sibling))
             except OSError as error:
                 raise CanaryboxError(f"cannot prepare a sandbox from {home}: {error}") from error
