@@ -8,7 +8,7 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .errors import LayerError
 from .paths import entries, parent, stamp
@@ -32,6 +32,16 @@ def look(path: str, folder: int | None = None) -> tuple[int, int, bool] | None:
     return status.st_dev, status.st_ino, bool(flags & os.ST_RDONLY)
 
 
+def place(path: str) -> object:
+    """Where the name leads, whatever is done inside it. A new file can reuse an inode's number."""
+    try:
+        status = os.lstat(path)
+        text = os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, stat.S_IFMT(status.st_mode), text
+
+
 def with_files(paths: Sequence[str]) -> list[str]:
     inner = (entry for path in paths for entry in entries(path))
     return [*paths, *(entry.path for entry in inner if not entry.is_dir(follow_symlinks=False))]
@@ -46,12 +56,17 @@ class Watch:
 
     def __init__(self, spec: Spec) -> None:
         self.vacant = spec.vacant
-        paths: Sequence[str] = (*(mask.path for mask in spec.hidden), *spec.protected, *spec.pinned)
-        # In a bare sandbox nothing stops a write, so at least it is noticed.
-        self.look = look if spec.namespaces else stamp
-        paths = paths if spec.namespaces else with_files(spec.protected)
+        self.looks: dict[str, Callable[[str], object]]
+        if spec.namespaces:
+            hidden = (mask.path for mask in spec.hidden)
+            self.looks = dict.fromkeys((*spec.vacant, *hidden, *spec.protected, *spec.pinned), look)
+        else:
+            # In a bare sandbox nothing stops a write or a move, so at least it is noticed.
+            self.looks = dict.fromkeys((*spec.vacant, *with_files(spec.protected)), stamp)
+            self.looks |= {path: place for path in spec.pinned if path not in self.looks}
         self.verb = "was replaced or moved from outside" if spec.namespaces else "was changed"
-        self.expected = dict.fromkeys(spec.vacant) | {path: self.look(path) for path in paths}
+        seen = {path: look_at(path) for path, look_at in self.looks.items()}
+        self.expected = seen | dict.fromkeys(spec.vacant)
         events = CHANGES if spec.namespaces else CHANGES | fcntl.DN_MODIFY | fcntl.DN_ATTRIB
         self.folders: dict[str, int] = {}
         for folder in {parent(path) for path in self.expected}:
@@ -64,7 +79,7 @@ class Watch:
                 raise LayerError("mounts", cause, fix) from error
 
     def breached(self) -> str | None:
-        changed = (path for path, seen in self.expected.items() if self.look(path) != seen)
+        changed = (path for path, seen in self.expected.items() if self.looks[path](path) != seen)
         return next(changed, None) or next(iter(self.planted()), None)
 
     def planted(self) -> list[str]:

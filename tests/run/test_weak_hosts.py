@@ -304,6 +304,25 @@ def test_a_change_to_gits_hooks_that_was_waived_still_stops_the_run(bare, path):
 
 
 @needs_landlock
+@pytest.mark.parametrize(
+    ("set_up", "swap"),
+    [
+        ("mkdir update; git config core.hooksPath $PWD", "rmdir update; cp hook update"),
+        ("mkdir a b; ln -s a way; git config core.hooksPath way", "rm way; ln -s b way"),
+        ("mkdir -p a up x/y; git config core.hooksPath up/../a", "rmdir up; ln -s x/y up"),
+    ],
+    ids=["a folder with a hook's name", "a link", "a step up"],
+)
+def test_a_waived_change_of_the_way_to_the_hooks_stops_the_run_too(bare, set_up, swap):
+    bare.repository()
+    bare.put("hook", "#!/bin/sh\n", 0o755)
+    bare.host(set_up)
+    bare.ok("for it in update up; do [ ! -d $it ] || { touch $it/f; rm $it/f; }; done", *EVERYTHING)
+    result = bare.sh(swap, *EVERYTHING)
+    assert (result.returncode, "was changed" in result.stderr) == (125, True)
+
+
+@needs_landlock
 def test_learn_sees_what_a_bare_sandbox_refuses(bare):
     wanted = bare.put(bare.outside / "data")
     script = f"cat {wanted}; touch $TMPDIR/a ~/b"
