@@ -73,7 +73,7 @@ class Footer:
         named = [(workspace, word, act) for word, act in said]
         for call in filter(None, (*reversed(self.evidence.failed), self.evidence.first)):
             words = mentions.in_arguments(call.spelled["argv"])
-            named += [(str(call.spelled["cwd"]), word, "read") for word in words]
+            named += [(str(call.spelled.get("cwd", workspace)), word, "read") for word in words]
         for lead in dict.fromkeys(named):
             verdict = mentions.refusal(self.paths, *lead)
             # A stand-in that was watched and not opened is known not to be the cause.

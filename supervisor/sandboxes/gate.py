@@ -97,12 +97,12 @@ class Gate:
                     self.running.flush()
                 elif descriptor != listener:
                     self.running.ended(descriptor)
-                elif not mask & select.EPOLLIN:
+                elif mask & select.EPOLLHUP:
                     self.events.unregister(listener)
                     # No process is left. Leaving now spares `close` the wait for this thread.
                     if self.running.is_idle():
                         return
-                elif attempt := self.listener.receive():
+                elif mask & select.EPOLLIN and (attempt := self.listener.receive()):
                     self.peek(attempt)
                     self.handle(attempt)
         except BaseException as error:
@@ -186,8 +186,12 @@ class Gate:
                 self.deny_unseen(caller, call, asked)
                 return
             self.running.superseded(caller.pid)
+            if asked and call is not self.expected and asked["cwd"] != loaded["cwd"]:
+                # A parent that spawned it has gone on, and may have moved the folder. The rules
+                # know folders by name, so they are asked again.
+                asked, call = asked | {"cwd": loaded["cwd"]}, None
             if not call:
-                call = self.propose(loaded, caller)
+                call = self.propose(asked or loaded, caller)
                 if not self.allows(call, caller):
                     return
             if not self.confirms(call, caller, asked, loaded):

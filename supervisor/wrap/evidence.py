@@ -50,8 +50,9 @@ class Evidence:
 
     def observe(self, call: "Call", result: "Result | None") -> None:
         self.first = self.first or call
-        if result and result.status == "denied" and len(self.denied) < MOST_KEPT:
-            self.denied[call.hash] = call
+        if result and result.status == "denied":
+            if len(self.denied) < MOST_KEPT:
+                self.denied[call.hash] = call
         # Older kernels tell us no status, except that of the command's own process.
         elif result and (result.status == "error" or self.is_command(call)):
             self.failed.append(call)

@@ -254,6 +254,15 @@ def test_a_program_that_cannot_be_read_runs_on_record_or_is_denied_on_record(box
     assert result.stdout or end["arguments"] == {"argv": [program, "ran"], "program": program}
 
 
+def test_the_status_stands_after_more_such_denials_than_the_footer_keeps(box):
+    with open_folder() as folder:
+        os.chmod(program := shutil.copy("/bin/true", folder), 0o111)
+        script = f"for n in $(seq 1000); do {program} $n || :; done 2>&-; exec {program} last"
+        result = box.sh(script, "--read", folder)
+    is_denied = any(end["status"] == "denied" for end in box.entries("tool_end"))
+    assert result.returncode == (137 if is_denied else 0), result.stderr
+
+
 @pytest.mark.parametrize("rules", ["timeout: 60", RULES], ids=["no rules", "rules"])
 @pytest.mark.parametrize("change", ["os.unlink('job')", "os.rename('job', f'old-{n}')"])
 def test_a_program_may_be_removed_or_renamed_as_soon_as_it_is_spawned(own_box, change, rules):
@@ -271,6 +280,22 @@ for n in range(300):
     programs = [it["arguments"].get("program", "") for it in own_box.entries("tool_start")][1:]
     assert len(programs) == 300
     assert all(re.fullmatch(r"job|old-\d+", os.path.basename(it)) for it in programs)
+
+
+@pytest.mark.parametrize("program", ["/bin/true", "script"])
+@pytest.mark.parametrize("change", ["os.rmdir('d')", "os.rename('d', f'old-{n}')"])
+def test_so_may_its_folder(own_box, change, program):
+    own_box.put("script", "#!/bin/true\n", 0o755)
+    own_box.put("p.yaml", RULES)
+    code = f"""
+import os, subprocess
+for n in range(100):
+    os.mkdir('d'); job = subprocess.Popen([os.path.abspath({program!r})], cwd='d'); {change}
+    assert job.wait() == 0"""
+    pinned = ("taskset", "-c", str(min(os.sched_getaffinity(0))), own_box.program, "run")
+    result = own_box.call(*pinned, "--policy", "p.yaml", "--", "/usr/bin/python3", "-c", code)
+    assert result.returncode == 0, result.stderr
+    assert len(observed(own_box)) == 100
 
 
 def test_a_program_that_is_named_like_a_removed_one_is_logged_by_its_name(own_box):
