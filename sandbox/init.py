@@ -87,7 +87,7 @@ def build(launch: Launch, afterwards: ExitStack) -> dict[str, int]:
     sys.meta_path.clear()
     namespaces.raise_loopback()
     afterwards.callback(reopen_read_only())
-    return build_root([*launch.mounts, *plan.mask_steps(launch.spec)], launch.trees)
+    return build_root(plan.with_masks(launch.mounts, launch.spec), launch.trees)
 
 
 def build_bare(spec: Spec, afterwards: ExitStack) -> dict[str, int]:

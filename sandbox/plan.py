@@ -69,7 +69,7 @@ Step = Folder | File | Link | Filesystem | Private | Bind | Mask | Listener | Pi
 
 
 def mount_steps(spec: Spec) -> list[Step]:
-    """All but the masks, which come after these. Parents come before what is in them."""
+    """All but the masks, which each launch adds. Parents come before what is in them."""
     layers: dict[str, Step] = {
         # Read-only, because root needs no capability to write /proc/sys. Init is left out of it.
         "/proc": Filesystem("/proc", "proc", {"hidepid": "ptraceable"}),
@@ -125,9 +125,9 @@ def own_steps(binds: Sequence[Bind]) -> list[Step]:
     return [step for it in binds for step in ((Folder if it.is_dir else File)(it.path), it)]
 
 
-def mask_steps(spec: Spec) -> list[Mask]:
+def with_masks(steps: Sequence[Step], spec: Spec) -> list[Step]:
     hidden = {mask.path for mask in spec.hidden}
-    return [*(mask for mask in spec.sealed if not nearest(mask.path, hidden)), *spec.hidden]
+    return [*steps, *(mask for mask in spec.sealed if not nearest(mask.path, hidden)), *spec.hidden]
 
 
 def store_bounds(spec: Spec) -> dict[str, str]:

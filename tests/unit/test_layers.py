@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT
 
 from canarybox.sandbox import landlock, privileges, seccomp
-from canarybox.sandbox.plan import File, Folder, Pins, landlock_rules, mount_steps
+from canarybox.sandbox.plan import File, Folder, Pins, landlock_rules, mount_steps, with_masks
 from canarybox.sandbox.spec import Bind, Mask, Rule, Spec
 
 WORK = Bind("/h/p/w", "/h/p/w", writable=True)
@@ -37,7 +37,8 @@ SPEC = Spec(
 
 
 def test_pins_go_under_the_guards_and_masks_go_on_last():
-    steps = [step for step in mount_steps(SPEC) if step.path.startswith(WORK.path)]
+    planned = with_masks(mount_steps(SPEC), SPEC)
+    steps = [step for step in planned if step.path.startswith(WORK.path)]
     pins = Pins(WORK.path, ["/h/p/w/a", "/h/p/w/.git"])
     assert steps == [Folder(WORK.path), WORK, pins, HOOKS, SECRET]
 
