@@ -22,9 +22,10 @@ test: .venv/installed-dev
 	@.ci/tools "$(CURDIR)/build/tools"
 	PATH="$$PATH:$(CURDIR)/build/tools/bin" $(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
+SCALED := tests/run/test_cpython.py tests/run/test_exec_gate.py tests/audit/test_tampering.py
 stress: .venv/installed-dev
 	@.ci/packages test $(BIN)/python
-	CANARYBOX_STRESS=1 $(BIN)/pytest tests/stress tests/fuzz tests/run/test_cpython.py $(ARGS)
+	CANARYBOX_STRESS=1 $(BIN)/pytest tests/stress tests/fuzz $(SCALED) $(ARGS)
 
 test-agents: .venv/installed-dev build/agents/installed
 	@.ci/packages test $(BIN)/python
@@ -65,7 +66,7 @@ clean:
 	@touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@
 
 .PHONY: test-vm test-deploy wheelhouse

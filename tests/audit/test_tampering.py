@@ -7,6 +7,7 @@ from hashlib import sha256
 
 import pytest
 from audit.logs import assert_intact, entries, lines, segments, small_log, snapshot, verify
+from stress.scale import scaled
 
 from canarybox.supervisor.audit import AuditError, AuditLog
 from canarybox.supervisor.audit.chain import Chain, body
@@ -46,7 +47,9 @@ def unnoticed(path, versions):
 
 def changed_bytes(data):
     for at, byte in enumerate(data):
-        for other in {byte ^ 1, byte ^ 0x20, byte ^ 0x80, ord("\n"), ord(" ")} - {byte}:
+        # In the short form, every byte meets the likeliest change and one of the others.
+        others = [byte ^ 0x20, byte ^ 0x80, ord("\n"), ord(" ")]
+        for other in {byte ^ 1, *scaled([others[at % 4]], others)} - {byte}:
             yield data[:at] + bytes([other]) + data[at + 1 :]
 
 

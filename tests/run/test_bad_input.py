@@ -58,9 +58,9 @@ POLICIES = [
 
 
 @pytest.mark.parametrize(("text", "message"), POLICIES)
-def test_a_bad_policy_gets_one_clear_line(box, text, message):
-    box.put("p.yaml", text)
-    assert_refused(box.sh("echo ran", "--policy", "p.yaml"), message)
+def test_a_bad_policy_gets_one_clear_line(own_box, text, message):
+    own_box.put("p.yaml", text)
+    assert_refused(own_box.sh("echo ran", "--policy", "p.yaml"), message)
 
 
 @pytest.mark.parametrize(

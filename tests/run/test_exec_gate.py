@@ -8,6 +8,7 @@ from subprocess import PIPE
 import pytest
 from conftest import open_folder
 from harness import assert_refused, wait_for
+from stress.scale import scaled
 
 RULES = """
 rules:
@@ -44,7 +45,7 @@ static void *flip(void *unused) {
 }
 int main(int count, char **words) {
     if (count == 2) { puts(words[1]); return 0; }
-    for (int round = 0; round < 10000; round++) {
+    for (int round = 0; round < ROUNDS; round++) {
         if (fork() == 0) {
             pthread_t thread;
             word.number = honest.number;
@@ -180,11 +181,11 @@ threading.Event().wait()"""
     assert [entry["arguments"]["argv"][0] for entry in observed(box)] == ["again"]
 
 
-@pytest.mark.early
 def test_rewriting_argv_never_runs_the_denied_command_and_the_log_holds_what_ran(own_box):
     own_box.put("race.c", RACE)
     own_box.put("p.yaml", "rules: [{command: race denied, decision: deny}]")
-    own_box.host("cc -static -O1 -pthread race.c -o race")
+    rounds = scaled(2_000, 10_000)
+    own_box.host(f"cc -static -O1 -pthread -DROUNDS={rounds} race.c -o race")
     result = own_box.cli("run", "--policy", "p.yaml", "./race", timeout=900)
     ran = result.stdout.split()
     assert set(ran) == {"honest"}
@@ -192,7 +193,7 @@ def test_rewriting_argv_never_runs_the_denied_command_and_the_log_holds_what_ran
         ["race", it] for it in ran
     ]
     denials = [entry for entry in own_box.entries("tool_end") if entry["status"] == "denied"]
-    assert len(ran) + len(denials) == 10_000
+    assert len(ran) + len(denials) == rounds
     # The race was really won: these passed the rules as honest, and were caught at the exec stop.
     assert any("proposed" in it and it["arguments"]["argv"][1] == "denied" for it in denials)
 

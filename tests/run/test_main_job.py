@@ -33,7 +33,7 @@ def test_a_wheel_runs_the_tests_commits_and_verifies(box):
 def test_an_install_from_a_git_url_does_the_same(own_box):
     source = copy_source(own_box.outside / "source")
     own_box.repository(source)
-    venv = install(own_box.outside / "venv", f"git+file://{source}", "pytest")
+    venv = install(own_box.outside / "venv", "--no-compile", f"git+file://{source}", "pytest")
     own_box.program, own_box.python = venv / "bin/canarybox", venv / "bin/python"
     own_box.env["PATH"] = f"{venv}/bin:/usr/bin:/bin"
     main_job(own_box)

@@ -77,7 +77,8 @@ def test_a_policy_from_a_pipe_is_not_kept(own_box):
     assert not list(own_box.state.glob("cache/policy-*"))
 
 
-def test_policies_under_ever_new_names_take_no_more_than_256_files(tmp_path):
+def test_policies_under_ever_new_names_take_no_more_than_256_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "loaded_code", dict)  # pytest's modules are thousands of files
     for number in range(600):
         (path := tmp_path / f"{number}.yaml").write_text(f"pids: {number + 1}")
         assert read_document(str(path), str(tmp_path)).policy == {"pids": number + 1}
