@@ -46,7 +46,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("early"))
+    """A forked test tears down every fixture that it inherits, so it runs before there is one."""
+    items.sort(key=lambda item: [not item.get_closest_marker(it) for it in ("forked", "early")])
 
 
 @contextmanager
