@@ -18,7 +18,7 @@ from .executor import Executor
 
 
 class Blueprint:
-    """What all sandboxes of one spec share. Working it out in a fresh fork takes twice as long."""
+    """What all sandboxes of one spec share, so that no fork has to work it out again."""
 
     def __init__(self, spec: Spec, home: str) -> None:
         self.spec, self.home = spec, home
