@@ -65,8 +65,10 @@ class Watch:
             self.looks = dict.fromkeys((*spec.vacant, *with_files(spec.protected)), stamp)
             self.looks |= {path: place for path in spec.pinned if path not in self.looks}
         self.verb = "was replaced or moved from outside" if spec.namespaces else "was changed"
-        seen = {path: look_at(path) for path, look_at in self.looks.items()}
-        self.expected = seen | dict.fromkeys(spec.vacant)
+        self.expected: dict[str, object] = dict.fromkeys(spec.vacant)
+        for path, look_at in self.looks.items():
+            if path not in self.expected:
+                self.expected[path] = look_at(path)
         events = CHANGES if spec.namespaces else CHANGES | fcntl.DN_MODIFY | fcntl.DN_ATTRIB
         self.folders: dict[str, int] = {}
         for folder in {parent(path) for path in self.expected}:
