@@ -108,10 +108,7 @@ def mount_steps(spec: Spec) -> list[Step]:
                     made.add(folder)
                     steps.append(Folder(folder, way_mode(folder, ways, spec.home)))
             if not isinstance(layer, Link | File):
-                is_dir = (
-                    layer.is_dir if isinstance(layer, Bind) else not isinstance(layer, Listener)
-                )
-                steps.append(Folder(path) if is_dir else File(path))
+                steps.append(mount_point(layer))
         elif isinstance(layer, Link | File):
             continue
         elif isinstance(layer, Bind) and layer.missing:
@@ -120,9 +117,14 @@ def mount_steps(spec: Spec) -> list[Step]:
     return steps
 
 
+def mount_point(layer: Step) -> Folder | File:
+    is_dir = layer.is_dir if isinstance(layer, Bind) else not isinstance(layer, Listener)
+    return Folder(layer.path) if is_dir else File(layer.path)
+
+
 def own_steps(binds: Sequence[Bind]) -> list[Step]:
     """For binds right under OWN, which bear on no other step."""
-    return [step for it in binds for step in ((Folder if it.is_dir else File)(it.path), it)]
+    return [step for bind in binds for step in (mount_point(bind), bind)]
 
 
 def with_masks(steps: Sequence[Step], spec: Spec) -> list[Step]:
