@@ -49,11 +49,8 @@ def spawn_probes(spec: Spec, canaries: Canaries) -> Iterator[Probe]:
     yield Probe("spawn", "exec gate", name, attempt, ECANCELED, control, gate_saw_both, staked)
 
 
-def tend_gate(listener: execs.Listener, canaries: Canaries) -> None:
+def tend_gate(listener: execs.Listener, attempt: execs.Attempt, canaries: Canaries) -> None:
     """Outside: answers one exec of the prober's, by the same means as for a real command."""
-    attempt = listener.receive()
-    if not attempt:
-        return
     if attempt.call != kernel.number("execve"):
         listener.answer(attempt, 0)
         return

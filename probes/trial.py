@@ -55,10 +55,9 @@ def judge_all(probes: Sequence[Probe], canaries: Canaries, sandbox: Sandbox) -> 
     poller.register(sandbox.tenancy, select.POLLIN)
     while len(outcomes) < len(probes):
         ready = dict(poller.poll(PATIENCE_MS))
-        # POLLERR says only that a signal cut the kernel's look short.
         if listener and (mask := ready.get(listener.fileno(), 0)) & ~select.POLLHUP:
-            if mask & select.POLLIN:
-                tend_gate(listener, canaries)
+            if attempt := listener.receive(mask):
+                tend_gate(listener, attempt, canaries)
             continue
         match sandbox.from_tenant() if ready else None:
             case ("execs",):

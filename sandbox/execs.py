@@ -9,6 +9,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import select
 import struct
 from contextlib import suppress
 from typing import Any
@@ -104,8 +105,11 @@ class Listener:
     def fileno(self) -> int:
         return self.descriptor
 
-    def receive(self) -> Attempt | None:
-        """None if the caller has given up since the listener became readable."""
+    def receive(self, events: int) -> Attempt | None:
+        """`events` is what a poll gave. None if no caller waits, or if it has given up since."""
+        # POLLERR says only that a signal cut the kernel's look short. To ask now would block.
+        if not events & select.POLLIN:
+            return None
         buffer = bytearray(NOTIFICATION.size)
         try:
             fcntl.ioctl(self.descriptor, NOTIF_RECV, buffer)

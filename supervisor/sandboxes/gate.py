@@ -102,7 +102,7 @@ class Gate:
                     # No process is left. Leaving now spares `close` the wait for this thread.
                     if self.running.is_idle():
                         return
-                elif mask & select.EPOLLIN and (attempt := self.listener.receive()):
+                elif attempt := self.listener.receive(mask):
                     self.peek(attempt)
                     self.handle(attempt)
         except BaseException as error:
