@@ -264,6 +264,13 @@ def test_the_status_stands_after_more_such_denials_than_the_footer_keeps(box):
     assert result.returncode == (137 if is_denied else 0), result.stderr
 
 
+def run_on_one_cpu(box, code):
+    """There, a parent often goes on before the gate does."""
+    pinned = ("taskset", "-c", str(min(os.sched_getaffinity(0))), box.program, "run")
+    result = box.call(*pinned, "--policy", "p.yaml", "--", "/usr/bin/python3", "-c", code)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize("rules", ["timeout: 60", RULES], ids=["no rules", "rules"])
 @pytest.mark.parametrize("change", ["os.unlink('job')", "os.rename('job', f'old-{n}')"])
 def test_a_program_may_be_removed_or_renamed_as_soon_as_it_is_spawned(own_box, change, rules):
@@ -274,10 +281,7 @@ import os, subprocess
 for n in range(300):
     os.link('true', 'job'); job = subprocess.Popen(['./job']); {change}
     assert job.wait() == 0"""
-    # On one CPU, the parent often goes on before the gate does.
-    pinned = ("taskset", "-c", str(min(os.sched_getaffinity(0))), own_box.program, "run")
-    result = own_box.call(*pinned, "--policy", "p.yaml", "--", "/usr/bin/python3", "-c", code)
-    assert result.returncode == 0, result.stderr
+    run_on_one_cpu(own_box, code)
     programs = [it["arguments"].get("program", "") for it in own_box.entries("tool_start")][1:]
     assert len(programs) == 300
     assert all(re.fullmatch(r"job|old-\d+", os.path.basename(it)) for it in programs)
@@ -293,9 +297,7 @@ import os, subprocess
 for n in range(100):
     os.mkdir('d'); job = subprocess.Popen([os.path.abspath({program!r})], cwd='d'); {change}
     assert job.wait() == 0"""
-    pinned = ("taskset", "-c", str(min(os.sched_getaffinity(0))), own_box.program, "run")
-    result = own_box.call(*pinned, "--policy", "p.yaml", "--", "/usr/bin/python3", "-c", code)
-    assert result.returncode == 0, result.stderr
+    run_on_one_cpu(own_box, code)
     assert len(observed(own_box)) == 100
 
 
