@@ -12,6 +12,7 @@ from rich.text import Text
 from ...probes.proof import GUARANTEES, PARTS, Proof, Result, fix_for
 from ...sandbox.errors import CanaryboxError, LayerError
 from ...sandbox.resolve import resolve
+from ..admin.rehearsal import rehearse
 from ..policy import Loaded
 from ..sandboxes.launcher import Blueprint, Launching
 from ..sandboxes.request import current_folder, located, request_for
@@ -58,7 +59,9 @@ def examine(loaded: Loaded) -> dict[str, Any]:
             abi, missing = spec.abi, spec.missing
             with Launching(Blueprint(spec, home)) as launching:
                 proof = launching.prove()
-    except CanaryboxError as error:
+            # A run would also refuse what no probe meets, such as a malformed proxy.
+            rehearse(loaded, workspace, home)
+    except (CanaryboxError, OSError) as error:
         failure = error if isinstance(error, LayerError) else LayerError("set-up", str(error))
         fix = failure.fix or failure.cause
         results = [

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from typing import Self
 
 from ...probes.canaries import Canaries
@@ -23,10 +22,7 @@ class Blueprint:
     def __init__(self, spec: Spec, home: str) -> None:
         self.spec, self.home = spec, home
         self.mounts = mount_steps(spec) if spec.namespaces else []
-
-    @cached_property
-    def filters(self) -> list[bytes]:
-        return seccomp.filters(self.spec, self.home)
+        self.filters = seccomp.filters(spec, home)
 
 
 class Launching:
@@ -35,7 +31,7 @@ class Launching:
     def __init__(
         self, blueprint: Blueprint, terminal: Sequence[int] = (), as_sibling: bool = False
     ) -> None:
-        spec, home = blueprint.spec, blueprint.home
+        spec, home, filters = blueprint.spec, blueprint.home, blueprint.filters
         with ExitStack() as undo:
             try:
                 if not spec.namespaces:
@@ -43,7 +39,6 @@ class Launching:
 
                     spec = placed(spec)
                 self.spec = spec
-                filters = blueprint.filters
                 self.canaries = undo.enter_context(Canaries(f"{home}/canaries", spec))
                 self.probes = plan_probes(spec, self.canaries)
                 mounts = [*blueprint.mounts, *own_steps(self.canaries.binds)]

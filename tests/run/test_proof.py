@@ -124,6 +124,21 @@ def test_doctor_shows_each_guarantee_with_its_layers_and_probes(box):
         assert ", ".join(guarantee["layers"]) in row
 
 
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--proxy", "socks5://localhost"], "proxy: write it as"),
+        (["--publish", "80:none"], "publish:"),
+        (["--publish", "8000", "--allow-host", "localhost:8000"], "already leads"),
+    ],
+)
+def test_doctor_fails_for_a_policy_that_run_refuses(box, flags, cause):
+    assert_refused(box.cli("run", *flags, "--", "echo", "ran"), cause)
+    doctor = box.cli("doctor", *flags)
+    assert doctor.returncode == 1
+    assert cause in doctor.stdout
+
+
 def test_doctor_fails_only_what_the_lie_touches(box):
     result = under(box, LIES["seccomp"][0], "doctor", "--json")
     guarantees = json.loads(result.stdout)["guarantees"]
