@@ -1,9 +1,9 @@
 """The one spelling of an action as bytes, and the way back."""
 
 import os
-from _json import encode_basestring, make_scanner
 from itertools import repeat
-from types import SimpleNamespace
+from json import JSONDecoder
+from json.encoder import encode_basestring
 from typing import Any
 
 from ..sandbox.errors import CanaryboxError
@@ -100,15 +100,12 @@ def number(digits: str) -> int | float:
     return int(digits) if abs(int(digits)) <= MAX_EXACT_INTEGER else float(digits)
 
 
-# What `json.JSONDecoder` calls. That package would be a tenth of what a sandbox's helper loads.
-HOOKS = dict.fromkeys(("object_hook", "object_pairs_hook", "parse_constant"))
-SETTINGS: Any = SimpleNamespace(strict=True, parse_int=number, parse_float=float, **HOOKS)
-scan = make_scanner(SETTINGS)
+decode = JSONDecoder(parse_int=number).raw_decode
 
 
 def parse(canonical: bytes) -> Any:
     """Only for what `canonicalise` made."""
-    return scan(canonical.decode(), 0)[0]
+    return decode(canonical.decode())[0]
 
 
 def unspell(value: Any) -> Any:

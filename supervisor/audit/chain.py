@@ -8,7 +8,6 @@ The first four fields have a fixed order and spelling, so a link is checked by c
 import json
 import os
 import time
-from _json import encode_basestring_ascii, make_encoder
 from binascii import hexlify
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -40,16 +39,8 @@ LONGEST_SEAL = 1024
 _MOVING = ("offset", "line", "length", "seq", "prev", "key", "seal", "torn", "fragment")
 _WRITTEN = attrgetter(*_MOVING)
 
-# What `JSONEncoder.encode` builds anew for each value, which takes as long as a small entry does.
-# The flags are sort_keys, skipkeys and allow_nan.
-_encode = make_encoder(
-    None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, False
-)
-
-
-def to_json(value: object) -> str:
-    """In ASCII: a stored line is then safe in any terminal, and one line to any line splitter."""
-    return "".join(_encode(value, 0))
+# In ASCII: a stored line is then safe in any terminal, and one line to any line splitter.
+to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
 def digest(line: bytes) -> bytes:
