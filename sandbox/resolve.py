@@ -30,6 +30,7 @@ from .toolchains import Toolchains
 from .view import View
 
 MOST_READ_NAMES = 100_000
+BROWSE = os.R_OK | os.X_OK
 
 
 def resolve(request: Request, visit: Callable[[str], None] = lambda folder: None) -> Spec:
@@ -61,7 +62,7 @@ def resolve(request: Request, visit: Callable[[str], None] = lambda folder: None
     hide(view, request, found, notices)
     repositories = protect(view, request, found, settings)
     hide_shut_folders(view)
-    prune(view)
+    prune(view, has_mounts=bool(kinds))
     files = git_files(view, home, settings, repositories) | place_files(view, request.files)
     kept = keep(view, request, home, notices)
     sealed = [Mask(path, False, 0) for path in private_proc_files()] if as_root else []
@@ -243,7 +244,7 @@ def protect(
 def hide_shut_folders(view: View) -> None:
     """A guard can be neither probed nor watched in a folder that is shut to its own user."""
     ways = {way for path in view.hidden for way in lineage(parent(path)) if way not in view.layers}
-    for path in view.pinned.union(filter(view.cover, ways)):
+    for path in view.pinned.keys() | filter(view.cover, ways):
         status, over = os.lstat(path), view.cover(path)
         ours = status.st_uid == (over.owner[0] if over and over.owner else os.geteuid())
         # Root got through on its way here by a capability, which it will not have inside.
@@ -252,15 +253,22 @@ def hide_shut_folders(view: View) -> None:
             view.hide(path)
 
 
-def prune(view: View) -> None:
+def prune(view: View, has_mounts: bool) -> None:
     """Drops what lies under a mask, or under no writable bind any more."""
     hidden = view.hidden = {p: mask for p, mask in view.hidden.items() if not view.masked(p)}
     view.layers = {p: layer for p, layer in view.layers.items() if not view.masked(p)}
+    if not has_mounts:
+        # A mask then keeps nothing from change, so what is under one must still be watched, if
+        # it can be. And what can be read and copied anyway is no worse off for being moved.
+        hidden = {p: mask for p, mask in hidden.items() if mask.is_dir and not os.access(p, BROWSE)}
+        view.pinned = {p: protects for p, protects in view.pinned.items() if protects}
+
+    def is_exposed(path: str) -> bool:
+        return view.writable(path) and not nearest(path, hidden)
+
     view.protected = {p for p in view.protected if not nearest(p, hidden)}
-    view.pinned, view.vacant = (
-        {p for p in paths if view.writable(p) and not nearest(p, hidden)}
-        for paths in (view.pinned, view.vacant)
-    )
+    view.pinned = {p: protects for p, protects in view.pinned.items() if is_exposed(p)}
+    view.vacant = set(filter(is_exposed, view.vacant))
     # A folder that is out of sight may still exist inside, as the way to a grant.
     shown = (*view.layers, *view.links)
     view.absent = {p for p in view.absent if not any(within(path, p) for path in shown)}

@@ -17,7 +17,8 @@ class View:
         self.hidden: dict[str, Mask] = {}
         self.absent: set[str] = set()
         self.protected: set[str] = set()
-        self.pinned: set[str] = set()
+        # The value is whether it leads to something protected, and not only to something hidden.
+        self.pinned: dict[str, bool] = {}
         self.vacant: set[str] = set()
         self.sources: set[str] = set()  # files and folders that were read to decide all this
 
@@ -57,7 +58,7 @@ class View:
         self.links |= links
         return real
 
-    def pin(self, path: str) -> None:
+    def pin(self, path: str, protects: bool = True) -> None:
         """Fixes the path and the folders above it in place.
 
         A mount follows its folder through a rename, but the next launch, or git on the host,
@@ -65,15 +66,18 @@ class View:
         """
         for step in lineage(path):
             if step not in self.layers and self.writable(step):
-                self.pinned.add(step)
+                self.pinned[step] = protects or self.pinned.get(step, False)
 
-    def fix_way(self, path: str) -> tuple[str, dict[str, str]]:
+    def fix_way(self, path: str, protects: bool = True) -> tuple[str, dict[str, str]]:
         """Traces the path, and keeps a command from making it lead anywhere else."""
         real, links, turns = walk(path)
         for link in links:
-            self.pin(link)
+            self.pin(link, protects)
         for folder in turns:
-            (self.pin if os.path.lexists(folder) else self.protect)(folder)
+            if os.path.lexists(folder):
+                self.pin(folder, protects)
+            else:
+                self.protect(folder)
         return real, links
 
     def protect(self, path: str) -> None:
@@ -82,7 +86,7 @@ class View:
         if not self.writable(real):
             return
         if shut(real):
-            self.hide(real)
+            self.hide(real, protects=True)
             return
         while not os.path.lexists(parent(real)):
             real = parent(real)
@@ -97,7 +101,7 @@ class View:
             self.protected.add(real)
         self.pin(parent(real))
 
-    def hide(self, path: str) -> None:
+    def hide(self, path: str, protects: bool = False) -> None:
         """Blanks what the path leads to, or the shut folder that keeps us from getting there.
 
         Otherwise `chmod 0` in one run would keep a path from being guarded in the next.
@@ -108,12 +112,12 @@ class View:
             is_dir = stat.S_ISDIR(os.stat(real).st_mode)
         except OSError:
             return
-        self.fix_way(path)
+        self.fix_way(path, protects)
         if not self.cover(real):
             self.absent.add(real)
             return
         self.hidden[real] = Mask(real, is_dir, 0o555 if is_dir else 0o444)
-        self.pin(parent(real))
+        self.pin(parent(real), protects)
 
     def split(self, bind: Bind) -> None:
         """Shows a folder entry by entry instead, which leaves room for entries of our own."""
