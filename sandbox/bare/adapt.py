@@ -8,6 +8,7 @@ from ..paths import nearest, within
 from ..spec import OWN, Request, Spec
 
 HOME, TEMPORARY = f"{OWN}/home", f"{OWN}/tmp"
+GITCONFIG = f"{OWN}/git/global"
 
 
 def adapt(spec: Spec, request: Request) -> Spec:
@@ -29,12 +30,16 @@ def adapt(spec: Spec, request: Request) -> Spec:
     links = {moved(path): to for path, to in (shown | dict(spec.kept)).items()}
     links |= request.links
     places = {"HOME": moved(spec.home), "TMPDIR": TEMPORARY}
+    files = {moved(path): content for path, content in spec.files.items()}
+    if HOME in links and (gitconfig := files.pop(f"{HOME}/.gitconfig", None)):
+        # A kept home is a link to its store, and nothing of ours is put in there.
+        files[GITCONFIG], places["GIT_CONFIG_GLOBAL"] = gitconfig, GITCONFIG
     given = {item.partition("=")[0] for item in request.env}
     return spec._replace(
         environment={**spec.environment, **{n: it for n, it in places.items() if n not in given}},
-        private=[HOME, TEMPORARY],
+        private=[path for path in (HOME, TEMPORARY) if path not in links],
         links={path: to for path, to in links.items() if within(path, OWN)},
-        files={moved(path): content for path, content in spec.files.items()},
+        files=files,
         hidden=[mask for mask in spec.hidden if (mask.copy or mask.path) not in exposed],
         holes=[path for path in unwanted if path not in exposed],
         exposed=sorted(exposed),

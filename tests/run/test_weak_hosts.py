@@ -323,6 +323,52 @@ def test_a_waived_change_of_the_way_to_the_hooks_stops_the_run_too(bare, set_up,
 
 
 @needs_landlock
+@pytest.mark.parametrize(
+    ("set_up", "hide", "path"),
+    [
+        ("git remote add origin http://user:decoy@localhost/x", [], ".git/config"),
+        ("true", ["--hide", ".git/config"], ".git/config"),
+        ("true", ["--hide", ".git"], ".git/hooks/new"),
+        ("rm -r .git/hooks", ["--hide", ".git"], ".git/hooks"),
+    ],
+    ids=["a config with a login", "a hidden config", "hidden hooks", "absent hooks"],
+)
+def test_a_waived_change_stops_the_run_also_where_the_path_is_hidden(bare, set_up, hide, path):
+    bare.repository()
+    bare.host(set_up)
+    bare.ok("true", *EVERYTHING, *hide)
+    result = bare.sh(f"echo >> {path}", *EVERYTHING, *hide)
+    assert result.returncode == 125, result.stderr
+    assert bare.entries("breach")
+
+
+@needs_landlock
+@pytest.mark.parametrize(
+    "work",
+    ["git rebase -q main", "rm -r web; mkdir web; cp file web", "ln -sf file .env"],
+    ids=["a rebase", "a rebuilt folder", "a new link"],
+)
+def test_the_way_to_a_file_that_is_only_hidden_may_change_in_a_bare_sandbox(bare, work):
+    bare.repository()
+    bare.host("""git checkout -qb topic; mkdir web; echo K=decoy > web/.env; git add -A
+git commit -qm web; git checkout -q main; echo two > file; git commit -qam two
+git checkout -q topic; ln -s web/.env .env""")
+    bare.ok(f"{work}; sleep 0.2", *EVERYTHING)
+    assert not bare.entries("breach")
+
+
+@needs_landlock
+def test_a_home_folder_can_be_kept_in_a_bare_sandbox(bare):
+    bare.repository()
+    bare.put(bare.home / "own")
+    flags = (*EVERYTHING, "--profile", "aider")
+    bare.ok("echo kept > ~/note; echo two > file; git commit -qam two", *flags)
+    script = "cat ~/note; git log -1 --format=%an; test ! -e ~/own"
+    assert bare.ok(script, *flags).splitlines() == ["kept", "Test User"]
+    assert not (bare.home / "note").exists()
+
+
+@needs_landlock
 def test_learn_sees_what_a_bare_sandbox_refuses(bare):
     wanted = bare.put(bare.outside / "data")
     script = f"cat {wanted}; touch $TMPDIR/a ~/b"
