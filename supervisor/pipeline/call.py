@@ -72,6 +72,7 @@ class Call:
         self.caller, self.tokens = caller, tokens
         self.cancellers = cancellers  # descriptors that become readable when nobody waits any more
         self.folder = ""  # where its relative paths start, if not at the workspace
+        self.is_counted = False  # against the rate limits
         self.facts = facts  # for both of its log entries
         self.preface: list[dict[str, Any]] = []  # entries that go out with its next one
         self.spelled = action.arguments

@@ -103,8 +103,9 @@ class Pipeline:
         found = self.rules and self.rules.match(call.tool, call.arguments(), cwd=call.folder)
         if found and found[1]["decision"] == "deny":
             self.obey(call, *found, before_waiting)
-        if self.limits:
+        if self.limits and not call.is_counted:
             self.limits.take(call.tool)
+            call.is_counted = True
         if found:
             self.obey(call, *found, before_waiting)
 

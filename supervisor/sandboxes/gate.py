@@ -186,12 +186,14 @@ class Gate:
                 self.deny_unseen(caller, call, asked)
                 return
             self.running.superseded(caller.pid)
+            is_counted = bool(call and call.is_counted)
             if asked and call is not self.expected and asked["cwd"] != loaded["cwd"]:
                 # A parent that spawned it has gone on, and may have moved the folder. The rules
                 # know folders by name, so they are asked again.
                 asked, call = asked | {"cwd": loaded["cwd"]}, None
             if not call:
                 call = self.propose(asked or loaded, caller)
+                call.is_counted = is_counted
                 if not self.allows(call, caller):
                     return
             if not self.confirms(call, caller, asked, loaded):

@@ -23,7 +23,7 @@ class Sighting:
         memory = execs.Memory(thread := attempt.thread)
         if (path := execs.path_of(attempt, memory)) is not None:
             if path[:1] != "/":
-                self.cwd = folder(thread)
+                self.cwd = os.readlink(f"/proc/{thread}/cwd")
                 path = f"{self.cwd}/{path}"
             self.handle = find(root, path)
         try:
@@ -39,7 +39,7 @@ class Sighting:
         if self.handle is None:
             return None
         try:
-            cwd = self.cwd or folder(self.caller.thread)
+            cwd = self.cwd or self.name_of(f"/proc/{self.caller.thread}/cwd")
         except OSError:
             cwd = ""  # it has died, or has loaded a program that we may not see. Neither will run.
         self.program = self.name_of(f"/proc/self/fd/{self.handle}")
@@ -48,6 +48,8 @@ class Sighting:
     def loaded(self) -> dict[str, Any]:
         """The same at the stop, from the kernel's own copy."""
         loaded = self.prepare().read()
+        if loaded["cwd"].endswith(DELETED):
+            loaded["cwd"] = self.name_of(f"/proc/{self.caller.pid}/cwd")
         if loaded["program"] != self.program:
             name = self.name_of(link := f"/proc/{self.caller.pid}/exe")
             # A parent that spawned it goes on before the stop, and may have moved the file by now.
@@ -56,7 +58,7 @@ class Sighting:
         return loaded
 
     def name_of(self, link: str) -> str:
-        """Without the kernel's mark on a removed file, unless the file is really so named."""
+        """Without the kernel's mark on a removed file or folder, unless it is really so named."""
         if (name := os.readlink(link)).endswith(DELETED):
             with suppress(OSError):
                 namesake = kernel.open_in(self.root, name)
@@ -81,10 +83,6 @@ class Sighting:
         self.let_go()
         if not self.caller.is_followed:
             self.caller.close()
-
-
-def folder(thread: int) -> str:
-    return os.readlink(f"/proc/{thread}/cwd")
 
 
 def find(root: int, path: str) -> int | None:

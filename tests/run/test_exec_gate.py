@@ -291,7 +291,8 @@ for n in range(300):
 @pytest.mark.parametrize("change", ["os.rmdir('d')", "os.rename('d', f'old-{n}')"])
 def test_so_may_its_folder(own_box, change, program):
     own_box.put("script", "#!/bin/true\n", 0o755)
-    own_box.put("p.yaml", RULES)
+    # Room for each exec once, Python's too.
+    own_box.put("p.yaml", RULES + "rate_limits: [{tool: process.exec, calls: 101, seconds: 3600}]")
     code = f"""
 import os, subprocess
 for n in range(100):
@@ -299,6 +300,28 @@ for n in range(100):
     assert job.wait() == 0"""
     run_on_one_cpu(own_box, code)
     assert len(observed(own_box)) == 100
+
+
+def test_a_removed_folder_meets_the_rules_and_the_log_under_its_name(own_box):
+    rules = """
+rules:
+  - {command: python3, decision: allow}
+  - {tool: process.exec, arguments: {cwd: d}, decision: allow}
+  - {tool: process.exec, decision: deny}"""
+    own_box.put("p.yaml", rules)
+    code = """
+import os, subprocess
+for n in range(50):
+    os.mkdir('d'); job = subprocess.Popen(['/bin/true'], cwd='d'); os.rmdir('d')
+    assert job.wait() == 0
+os.mkdir('d'); os.chdir('d'); os.rmdir('../d'); subprocess.run('/bin/true', check=True)"""
+    run_on_one_cpu(own_box, code)
+    assert [it["arguments"]["cwd"] for it in observed(own_box)] == [f"{own_box.work}/d"] * 51
+
+
+def test_a_folder_that_is_named_like_a_removed_one_is_logged_by_its_name(own_box):
+    own_box.ok("mkdir d 'd (deleted)'; cd 'd (deleted)'; /bin/true; true")
+    assert observed(own_box)[-1]["arguments"]["cwd"] == f"{own_box.work}/d (deleted)"
 
 
 def test_a_program_that_is_named_like_a_removed_one_is_logged_by_its_name(own_box):
