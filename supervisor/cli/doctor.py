@@ -18,7 +18,7 @@ from ..sandboxes.launcher import Blueprint, Launching
 from ..sandboxes.request import current_folder, located, request_for
 from ..state import open_home
 from .options import Parser, load_policy
-from .output import printable
+from .output import printable, say
 
 ABSENT = {None: "unknown", 0: "none"}
 COLOURS = {"proven": "green", "waived": "yellow", "failed": "red"}
@@ -29,7 +29,8 @@ def build_parser() -> Parser:
         "doctor",
         description="Start a sandbox, probe each guarantee, and name the fix for each failure.\n"
         "With a policy or its flags, probe the sandbox that `run` would make in this folder.",
-        epilog="The exit status is 0 if every guarantee is proven or waived, and 1 if not.",
+        epilog="The exit status is 0 if the policy is valid and every guarantee is proven or\n"
+        "waived, and 1 if not.",
     )
     parser.add_policy_flags()
     parser.add_argument("--json", action="store_true", help="print every probe, as JSON")
@@ -60,7 +61,8 @@ def examine(loaded: Loaded) -> dict[str, Any]:
             with Launching(Blueprint(spec, home)) as launching:
                 proof = launching.prove()
             # A run would also refuse what no probe meets, such as a malformed proxy.
-            rehearse(loaded, workspace, home)
+            for notice in rehearse(loaded, workspace, home):
+                say(notice)
     except (CanaryboxError, OSError) as error:
         failure = error if isinstance(error, LayerError) else LayerError("set-up", str(error))
         fix = failure.fix or failure.cause

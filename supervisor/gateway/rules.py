@@ -105,6 +105,9 @@ class Rules:
                     f"publish: port {item.inside} inside already leads to this machine, "
                     "because allow_host names it"
                 )
+        outside = [(item.address, item.outside) for item in self.published]
+        if taken := [port for address, port in outside if outside.count((address, port)) > 1]:
+            raise CanaryboxError(f"publish: port {taken[0]} outside is given twice")
         names = [name for api in self.apis for name in (api.key_env, api.url_env)]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise CanaryboxError(f"inject: the variable {repeated[0]} would be set twice")

@@ -112,6 +112,7 @@ def test_a_published_port_is_on_loopback_unless_an_address_is_named(text, expect
         ({"publish": ["1:2:3"]}, "not an address"),
         ({"publish": ["0:80:80"]}, "not an address"),
         ({"publish": ["80"], "allow_host": ["localhost:80"]}, "already leads"),
+        ({"publish": ["8000:80", "8000:81"]}, "port 8000 outside is given twice"),
         ({"proxy": "socks5://user:hunter2@proxy.test"}, "proxy: write it as"),
         ({"proxy": "http://user:hunter2/x@proxy.test"}, "proxy: write it as"),
         ({"proxy": "https://proxy.test"}, "write it as http://"),

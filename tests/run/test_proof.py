@@ -139,6 +139,12 @@ def test_doctor_fails_for_a_policy_that_run_refuses(box, flags, cause):
     assert cause in doctor.stdout
 
 
+def test_doctor_gives_the_notices_that_a_run_would(box):
+    doctor = box.cli("doctor", "--json", "--hide", "typo")
+    assert json.loads(doctor.stdout)["ok"]
+    assert "'typo' matches nothing" in doctor.stderr
+
+
 def test_doctor_fails_only_what_the_lie_touches(box):
     result = under(box, LIES["seccomp"][0], "doctor", "--json")
     guarantees = json.loads(result.stdout)["guarantees"]
