@@ -93,9 +93,10 @@ def build(launch: Launch, afterwards: ExitStack) -> dict[str, int]:
 def build_bare(spec: Spec, afterwards: ExitStack) -> dict[str, int]:
     from .bare.scratch import furnished
 
-    sys.meta_path.clear()
     privileges.adopt_orphans()
-    return afterwards.enter_context(furnished(spec))
+    listeners = afterwards.enter_context(furnished(spec))  # which may import
+    sys.meta_path.clear()
+    return listeners
 
 
 def host(

@@ -39,11 +39,14 @@ class Launching:
 
                     spec = placed(spec)
                 self.spec = spec
-                self.canaries = undo.enter_context(Canaries(f"{home}/canaries", spec))
+                # From Python 3.15, `enter_context` imports `inspect`, which each fork would carry.
+                self.canaries = Canaries(f"{home}/canaries", spec)
+                undo.callback(self.canaries.close)
                 self.probes = plan_probes(spec, self.canaries)
                 mounts = [*blueprint.mounts, *own_steps(self.canaries.binds)]
                 plan = Launch(self.canaries.added_to(spec), filters, mounts, self.tenant, terminal)
-                self.sandbox = undo.enter_context(launch.start(plan, as_sibling))
+                self.sandbox = launch.start(plan, as_sibling)
+                undo.callback(self.sandbox.close)
             except OSError as error:
                 raise CanaryboxError(f"cannot prepare a sandbox from {home}: {error}") from error
             self.undo = undo.pop_all()
