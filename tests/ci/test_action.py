@@ -23,7 +23,8 @@ def test_the_action_installs_itself_and_a_good_step_passes_with_its_evidence(git
         assert (own / "canarybox/supervisor/ci/__main__.py").exists()
         (own / "lent.pth").write_text(str(lender))
 
-    job = github.run("echo made > result", installed=lend_dependencies, venv="", apparmor="false")
+    inputs = {"venv": "", "apparmor": "false", "python": os.path.realpath(github.box.python)}
+    job = github.run("echo made > result", installed=lend_dependencies, **inputs)
     assert job.is_green, job.output
     assert (job.box.work / "result").read_text() == "made\n"
     assert job.outputs["venv"].startswith(str(job.temporary))

@@ -1,5 +1,4 @@
 import json
-import os
 from contextlib import suppress
 
 import pytest
@@ -7,6 +6,7 @@ from fuzz.inputs import as_json, damaged, objects, texts, values
 from hypothesis import event, given
 from hypothesis import strategies as st
 
+from canarybox.sandbox import kernel
 from canarybox.supervisor.audit import AuditLog
 from canarybox.supervisor.mcp import streams
 from canarybox.supervisor.mcp.proxy import Proxy
@@ -118,7 +118,7 @@ def test_no_call_reaches_the_server_unlogged_and_each_has_one_end(log, conversat
 def test_lines_do_not_depend_on_how_the_bytes_arrive(monkeypatch, data, chunk, longest):
     monkeypatch.setattr(streams, "CHUNK", chunk)
     monkeypatch.setattr(streams, "LONGEST_LINE", longest)
-    with open(os.memfd_create("input"), "w+b", buffering=0) as file:
+    with open(kernel.memfd_create("input"), "w+b", buffering=0) as file:
         file.write(data)
         file.seek(0)
         expected = [line if len(line) <= longest else None for line in file]

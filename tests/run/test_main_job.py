@@ -166,5 +166,5 @@ def test_a_launch_from_flags_imports_nothing_heavy(own_box):
         result = own_box.cli("run", "--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "canarybox.supervisor.wrap.course" in imported
-    heavy = {"yaml", "msgspec", "pyseccomp", "psutil", "asyncio", "rich", "subprocess", "inspect"}
-    assert not imported & heavy
+    libraries = {"yaml", "msgspec", "pyseccomp", "psutil", "rich"}
+    assert not imported & {*libraries, "asyncio", "subprocess", "dataclasses"}

@@ -12,6 +12,8 @@ from harness import PATIENCE
 from stress.scale import scaled
 from stress.trial import Application
 
+from canarybox.sandbox import kernel
+
 ROLES = ("supervisor", "helper", "init", "command")
 # The longest wait before a kill. It shrinks whenever the victim ends first.
 LONGEST_WAIT = {"supervisor": 0.4, "helper": 0.15, "init": 0.15, "command": 0.15}
@@ -42,7 +44,7 @@ def find(role, process, chance):
     while process.poll() is None:
         with suppress(OSError):
             if found := [pid for pid in family(process.pid) if role_of(pid, process.pid) == role]:
-                return os.pidfd_open(chance.choice(found))
+                return kernel.pidfd_open(chance.choice(found))
         time.sleep(0.001)
     return None
 
@@ -54,7 +56,7 @@ def kill(victim, seconds):
     try:
         if select.select([victim], [], [], seconds)[0]:
             return False
-        signal.pidfd_send_signal(victim, signal.SIGKILL)
+        kernel.syscall("pidfd_send_signal", victim, signal.SIGKILL, None, 0)
     except ProcessLookupError:
         return False
     finally:
@@ -104,7 +106,7 @@ def test_a_killed_application_takes_its_sandboxes_along(trial, chance):
             trial.assert_recovers(application, reuse=True)
         for _ in range(20):
             application.send("call", chance.random() < 0.5, "process.exec", {"argv": trial.job()})
-        assert kill(os.pidfd_open(application.pid), chance.uniform(0, 0.2))
+        assert kill(kernel.pidfd_open(application.pid), chance.uniform(0, 0.2))
         application.leave()
         trial.assert_no_process_is_left()
     trial.box.call(*trial.wrapped(trial.job()))
