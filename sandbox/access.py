@@ -20,8 +20,9 @@ def access(spec: Spec, real: str) -> Access:
     if top := nearest(real, spec.vacant):
         return Access("protected", top)
     binds = {bind.path: bind for bind in spec.binds}
-    top = nearest(real, {*binds, *spec.private})
-    if top is None or top not in binds:
+    # In a bare sandbox, what is protected in a hidden folder has no bind.
+    top = nearest(real, {*binds, *spec.private, *spec.protected})
+    if top is None or (top in spec.private and top not in binds):
         return Access("private" if top else "outside", top)
     if top in spec.protected:
         return Access("protected", top)

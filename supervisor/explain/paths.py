@@ -146,7 +146,8 @@ class Paths:
             return verdict(False, "system", cause, on=there)
         if not reading and level == "protected" and not self.spec.namespaces:
             cause = "protected, yet without namespaces a write succeeds, and then fails the run"
-            return verdict(False, "protected", cause, on=top if os.path.exists(top) else None)
+            can_lift = os.path.exists(top) and not nearest(real, self.trusted)
+            return verdict(False, "protected", cause, on=top if can_lift else None)
         if not reading and level != "write" and nearest(real, self.trusted):
             return verdict(
                 False, "protected", "the policy or canarybox's own code, read-only under any grant"
@@ -174,7 +175,8 @@ class Paths:
                 if within(step, top):
                     yield os.stat(step).st_mode
 
-        return self.binds[top].public and not all(map(world_readable, modes()))
+        bind = self.binds.get(top)  # a protected path that is absent has none
+        return bool(bind and bind.public) and not all(map(world_readable, modes()))
 
     def shown_as(self, top: str, rule: Grant | None) -> str:
         how = "writable" if self.binds[top].writable else "read-only"

@@ -48,6 +48,15 @@ def test_the_deciding_rule_is_named_with_its_file_and_line(own_box):
     ]
 
 
+def test_a_protected_path_that_is_absent_has_a_verdict_too(own_box):
+    own_box.repository()
+    own_box.host("rm -r .git/hooks")
+    for path in (".git/hooks", ".git/hooks/pre-commit", ".envrc"):
+        answer = why(own_box, "--protect", ".envrc", path)
+        assert (answer["read"]["allowed"], answer["write"]["allowed"]) == (True, False)
+        assert own_box.sh(f"mkdir -p {path}", "--protect", ".envrc").returncode == 125
+
+
 def test_a_protected_path_and_a_kept_folder_are_told_apart_from_the_defaults(own_box):
     own_box.put("Makefile")
     own_box.put("p.yaml", "protect: [Makefile]\nkeep: {~/.tool: tool}\n")
