@@ -30,7 +30,6 @@ from .toolchains import Toolchains
 from .view import View
 
 MOST_READ_NAMES = 100_000
-BROWSE = os.R_OK | os.X_OK
 
 
 def resolve(request: Request, visit: Callable[[str], None] = lambda folder: None) -> Spec:
@@ -258,9 +257,9 @@ def prune(view: View, has_mounts: bool) -> None:
     hidden = view.hidden = {p: mask for p, mask in view.hidden.items() if not view.masked(p)}
     view.layers = {p: layer for p, layer in view.layers.items() if not view.masked(p)}
     if not has_mounts:
-        # A mask then keeps nothing from change, so what is under one must still be watched, if
-        # it can be. And what can be read and copied anyway is no worse off for being moved.
-        hidden = {p: mask for p, mask in hidden.items() if mask.is_dir and not os.access(p, BROWSE)}
+        # A mask then keeps nothing from change, so what is under one must still be watched.
+        # And what can be read and copied anyway is no worse off for being moved.
+        hidden = {}
         view.pinned = {p: protects for p, protects in view.pinned.items() if protects}
 
     def is_exposed(path: str) -> bool:

@@ -85,8 +85,9 @@ class View:
         real, links = self.fix_way(path)
         if not self.writable(real):
             return
-        if shut(real):
-            self.hide(real, protects=True)
+        if folder := shut(real):
+            self.hide(real)
+            self.pin(folder)
             return
         while not os.path.lexists(parent(real)):
             real = parent(real)
@@ -101,7 +102,7 @@ class View:
             self.protected.add(real)
         self.pin(parent(real))
 
-    def hide(self, path: str, protects: bool = False) -> None:
+    def hide(self, path: str) -> None:
         """Blanks what the path leads to, or the shut folder that keeps us from getting there.
 
         Otherwise `chmod 0` in one run would keep a path from being guarded in the next.
@@ -112,12 +113,12 @@ class View:
             is_dir = stat.S_ISDIR(os.stat(real).st_mode)
         except OSError:
             return
-        self.fix_way(path, protects)
+        self.fix_way(path, protects=False)
         if not self.cover(real):
             self.absent.add(real)
             return
         self.hidden[real] = Mask(real, is_dir, 0o555 if is_dir else 0o444)
-        self.pin(parent(real), protects)
+        self.pin(parent(real), protects=False)
 
     def split(self, bind: Bind) -> None:
         """Shows a folder entry by entry instead, which leaves room for entries of our own."""

@@ -18,6 +18,7 @@ FIXES = {
     errno.EINVAL: "The kernel needs CONFIG_DNOTIFY",
     errno.EMFILE: "Each folder with a guarded path takes a descriptor. Raise: ulimit -Hn",
 }
+LARGEST_COMPARED = 1 << 20
 CHANGES = fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_RENAME | fcntl.DN_MULTISHOT
 
 
@@ -42,6 +43,21 @@ def place(path: str) -> object:
     return status.st_dev, status.st_ino, stat.S_IFMT(status.st_mode), text
 
 
+def substance(path: str) -> object:
+    """Git saves its config anew when it deletes a branch, and most often with the same bytes."""
+    try:
+        # Only a regular file is opened, and a FIFO that takes its place meanwhile cannot block.
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            with open(os.open(path, os.O_NONBLOCK | os.O_NOFOLLOW), "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                if status.st_size < LARGEST_COMPARED:
+                    owner = (status.st_mode, status.st_uid, status.st_gid, status.st_nlink)
+                    return owner, file.read(LARGEST_COMPARED)
+    except OSError:
+        pass
+    return stamp(path)
+
+
 def with_files(paths: Sequence[str]) -> list[str]:
     inner = (entry for path in paths for entry in entries(path))
     return [*paths, *(entry.path for entry in inner if not entry.is_dir(follow_symlinks=False))]
@@ -63,6 +79,7 @@ class Watch:
         else:
             # In a bare sandbox nothing stops a write or a move, so at least it is noticed.
             self.looks = dict.fromkeys((*spec.vacant, *with_files(spec.protected)), stamp)
+            self.looks |= dict.fromkeys(spec.protected, substance)
             self.looks |= {path: place for path in spec.pinned if path not in self.looks}
         self.verb = "was replaced or moved from outside" if spec.namespaces else "was changed"
         self.expected: dict[str, object] = dict.fromkeys(spec.vacant)

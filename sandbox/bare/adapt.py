@@ -6,9 +6,17 @@ from .. import family, landlock
 from ..errors import LayerError
 from ..paths import nearest, within
 from ..spec import OWN, Request, Spec
+from ..toolchains import MANAGED
 
 HOME, TEMPORARY = f"{OWN}/home", f"{OWN}/tmp"
-GITCONFIG = f"{OWN}/git/global"
+GITCONFIG = f"{TEMPORARY}/.gitconfig"
+# Rows of (variable, folder, part): a tool looks for the part under the home folder, unless the
+# variable says where the folder is.
+MOVABLE = (
+    *((variable, usual, usual) for variable, usual, _ in MANAGED),
+    ("PYTHONUSERBASE", ".local", ".local/lib"),
+    ("GIT_CONFIG_GLOBAL", ".gitconfig", ".gitconfig"),
+)
 
 
 def adapt(spec: Spec, request: Request) -> Spec:
@@ -31,9 +39,14 @@ def adapt(spec: Spec, request: Request) -> Spec:
     links |= request.links
     places = {"HOME": moved(spec.home), "TMPDIR": TEMPORARY}
     files = {moved(path): content for path, content in spec.files.items()}
-    if HOME in links and (gitconfig := files.pop(f"{HOME}/.gitconfig", None)):
+    if HOME in links:
         # A kept home is a link to its store, and nothing of ours is put in there.
-        files[GITCONFIG], places["GIT_CONFIG_GLOBAL"] = gitconfig, GITCONFIG
+        for variable, usual, part in MOVABLE:
+            is_shown = any(within(path, f"{spec.home}/{part}") for path in shown)
+            if is_shown and variable not in spec.environment:
+                places[variable] = f"{spec.home}/{usual}"
+        if gitconfig := files.pop(f"{HOME}/.gitconfig", None):
+            files[GITCONFIG], places["GIT_CONFIG_GLOBAL"] = gitconfig, GITCONFIG
     given = {item.partition("=")[0] for item in request.env}
     return spec._replace(
         environment={**spec.environment, **{n: it for n, it in places.items() if n not in given}},
@@ -61,6 +74,11 @@ def check(spec: Spec, request: Request, writable: set[str]) -> None:
         *(f"{path} cannot be put in place (files)" for path in request.files),
         *(f"{path} cannot be relayed (allow_socket)" for path in spec.listeners if OWN not in path),
         *(f"root cannot act as the owner of {bind.path}" for bind in spec.binds if bind.owner),
+        *(
+            f"what is protected in {path} cannot be watched until you run: chmod u+rx {path}"
+            for path in spec.pinned
+            if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK)
+        ),
         *("/tmp cannot be bounded (tmp_size)" for key in spec.limits if key == "tmp_size"),
     ]
     if not family.is_listable():

@@ -337,6 +337,7 @@ def test_a_waived_change_stops_the_run_also_where_the_path_is_hidden(bare, set_u
     bare.repository()
     bare.host(set_up)
     bare.ok("true", *EVERYTHING, *hide)
+    assert "then fails the run" in bare.cli("why", *hide, path).stdout
     result = bare.sh(f"echo >> {path}", *EVERYTHING, *hide)
     assert result.returncode == 125, result.stderr
     assert bare.entries("breach")
@@ -366,6 +367,51 @@ def test_a_home_folder_can_be_kept_in_a_bare_sandbox(bare):
     script = "cat ~/note; git log -1 --format=%an; test ! -e ~/own"
     assert bare.ok(script, *flags).splitlines() == ["kept", "Test User"]
     assert not (bare.home / "note").exists()
+    assert bare.ok("git config --global user.name Z; git config user.name", *flags) == "Z\n"
+    assert bare.ok("git config user.name", *flags, "--read", "~/.gitconfig") == "Test User\n"
+
+
+@needs_landlock
+def test_a_program_from_pips_user_folder_runs_beside_a_kept_home(bare):
+    site = bare.host("/usr/bin/python3 -m site --user-site || true").strip()
+    bare.put(f"{site}/mine.py", "print('found')")
+    bare.put(bare.home / ".local/bin/tool", "#!/usr/bin/python3\nimport mine\n", 0o755)
+    env = {"PATH": f"{bare.home}/.local/bin:{bare.env['PATH']}"}
+    assert bare.ok("tool", *EVERYTHING, "--profile", "aider", env=env) == "found\n"
+
+
+@needs_landlock
+def test_gits_config_may_be_saved_anew_in_a_bare_sandbox_but_not_changed(bare):
+    bare.repository()
+    bare.host("git remote add origin http://user:decoy@localhost/x; git branch x")
+    before = (bare.work / ".git/config").stat().st_ctime_ns
+    bare.ok("git branch -qd x; sleep 0.2", *EVERYTHING)
+    assert (bare.work / ".git/config").stat().st_ctime_ns != before
+    change = "git config core.pager evil"
+    for script in (change, "chmod 666 .git/config", "ln .git/config second-name"):
+        assert bare.sh(script, *EVERYTHING).returncode == 125, script
+    bare.ok(f"rm second-name; {change}-too", *EVERYTHING, "--write", ".git/config")
+
+
+@needs_landlock
+@pytest.mark.parametrize("mode", ["0", "100", "300", "600"])
+def test_a_bare_run_is_refused_while_a_shut_folder_keeps_a_guard_from_sight(bare, mode):
+    bare.repository()
+    bare.host(f"mkdir -p a/b; touch a/b/file; chmod {mode} a/b")
+    bare.ok("true", *EVERYTHING)
+    bare.host("chmod 755 a/b; git config core.hooksPath a/b/hooks; mkdir a/b/hooks")
+    bare.host(f"chmod {mode} a/b")
+    for hide in ([], ["--hide", "a"]):
+        assert_refused(bare.sh("echo ran", *EVERYTHING, *hide), f"chmod u+rx {bare.work}/a/b")
+    bare.host("chmod u+rx a/b")
+    bare.ok("true", *EVERYTHING)
+
+
+@needs_landlock
+def test_why_offers_no_flag_for_the_policy_of_a_bare_sandbox(bare):
+    bare.put("p.yaml", "timeout: 60")
+    answer = bare.cli("why", "--policy", "p.yaml", "p.yaml").stdout
+    assert ("then fails the run" in answer, "--write" in answer) == (True, False)
 
 
 @needs_landlock
