@@ -244,7 +244,10 @@ def hide_shut_folders(view: View) -> None:
     """A guard can be neither probed nor watched in a folder that is shut to its own user."""
     ways = {way for path in view.hidden for way in lineage(parent(path)) if way not in view.layers}
     for path in view.pinned.keys() | filter(view.cover, ways):
-        status, over = os.lstat(path), view.cover(path)
+        try:
+            status, over = os.lstat(path), view.cover(path)
+        except FileNotFoundError:
+            continue  # gone since the scan, as folders in /tmp often are
         ours = status.st_uid == (over.owner[0] if over and over.owner else os.geteuid())
         # Root got through on its way here by a capability, which it will not have inside.
         needed = 0o500 if ours else 0o005 if os.geteuid() == 0 else 0

@@ -431,6 +431,21 @@ def test_a_grant_to_read_tmp_shows_no_other_bare_sandbox(bare):
 
 @needs_namespaces
 @needs_landlock
+def test_a_folder_that_goes_after_the_scan_does_not_stop_a_bare_launch(bare):
+    bare.put(bare.outside / "brief/.env")
+    code = f"""
+import shutil
+from canarybox.sandbox import resolve
+protect = resolve.protect
+resolve.protect = lambda *given: shutil.rmtree("{bare.outside}/brief") or protect(*given)
+sys.argv[1:] = ["run", *{EVERYTHING}, "--read", "{bare.outside}", "--", "echo", "ran"]
+main()
+"""
+    result = bare.cli("python", code)
+    assert result.stdout == "ran\n", result.stderr
+
+
+@needs_landlock
 def test_under_the_first_landlock_a_file_can_still_be_moved(box):
     code = "import os; os.mkdir('d'); open('f', 'w'); os.rename('f', 'd/f')"
     assert weaken(box, "", abi=1).py(code).returncode == 0
