@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+import signal
 from collections import Counter
 from subprocess import PIPE
 
@@ -207,7 +208,8 @@ def test_no_spawn_refuses_a_further_exec_too(box):
 
 def test_nothing_executes_while_the_supervisor_cannot_answer_nor_once_it_is_dead(box):
     process = box.running("echo ready; read x; echo trying; touch ran", stdin=-1)
-    process.send_signal(19)
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)  # until then, the gate's thread may still answer
     process.stdin.write("\n")
     process.stdin.flush()
     assert process.stdout.readline() == "trying\n"

@@ -37,6 +37,8 @@ EVERYTHING = [f"--waive={name}" for name in ("read", "write", "network", "proces
 
 needs_namespaces = pytest.mark.skipif("user" not in KINDS, reason="the host has only Landlock")
 needs_landlock = pytest.mark.skipif(not ABI, reason="the host has only namespaces")
+# For what is watched or planned, in which Landlock's version plays no part.
+one_abi = pytest.mark.parametrize("bare", [ABI], indirect=True, ids="abi{}".format)
 
 
 def weaken(box, rules, abi=99):
@@ -294,6 +296,7 @@ for port in {allowed}, {other[1]}:
 
 @needs_landlock
 @pytest.mark.parametrize("path", ["hooks/new", "hooks/old", "config"])
+@one_abi
 def test_a_change_to_gits_hooks_that_was_waived_still_stops_the_run(bare, path):
     bare.repository()
     bare.put(".git/hooks/old")
@@ -313,6 +316,7 @@ def test_a_change_to_gits_hooks_that_was_waived_still_stops_the_run(bare, path):
     ],
     ids=["a folder with a hook's name", "a link", "a step up"],
 )
+@one_abi
 def test_a_waived_change_of_the_way_to_the_hooks_stops_the_run_too(bare, set_up, swap):
     bare.repository()
     bare.put("hook", "#!/bin/sh\n", 0o755)
@@ -333,6 +337,7 @@ def test_a_waived_change_of_the_way_to_the_hooks_stops_the_run_too(bare, set_up,
     ],
     ids=["a config with a login", "a hidden config", "hidden hooks", "absent hooks"],
 )
+@one_abi
 def test_a_waived_change_stops_the_run_also_where_the_path_is_hidden(bare, set_up, hide, path):
     bare.repository()
     bare.host(set_up)
@@ -349,6 +354,7 @@ def test_a_waived_change_stops_the_run_also_where_the_path_is_hidden(bare, set_u
     ["git rebase -q main", "rm -r web; mkdir web; cp file web", "ln -sf file .env"],
     ids=["a rebase", "a rebuilt folder", "a new link"],
 )
+@one_abi
 def test_the_way_to_a_file_that_is_only_hidden_may_change_in_a_bare_sandbox(bare, work):
     bare.repository()
     bare.host("""git checkout -qb topic; mkdir web; echo K=decoy > web/.env; git add -A
@@ -372,6 +378,7 @@ def test_a_home_folder_can_be_kept_in_a_bare_sandbox(bare):
 
 
 @needs_landlock
+@one_abi
 def test_a_program_from_pips_user_folder_runs_beside_a_kept_home(bare):
     site = bare.host("/usr/bin/python3 -m site --user-site || true").strip()
     bare.put(f"{site}/mine.py", "print('found')")
@@ -381,6 +388,7 @@ def test_a_program_from_pips_user_folder_runs_beside_a_kept_home(bare):
 
 
 @needs_landlock
+@one_abi
 def test_gits_config_may_be_saved_anew_in_a_bare_sandbox_but_not_changed(bare):
     bare.repository()
     bare.host("git remote add origin http://user:decoy@localhost/x; git branch x")
@@ -395,6 +403,7 @@ def test_gits_config_may_be_saved_anew_in_a_bare_sandbox_but_not_changed(bare):
 
 @needs_landlock
 @pytest.mark.parametrize("mode", ["0", "100", "300", "600"])
+@one_abi
 def test_a_bare_run_is_refused_while_a_shut_folder_keeps_a_guard_from_sight(bare, mode):
     bare.repository()
     bare.host(f"mkdir -p a/b; touch a/b/file; chmod {mode} a/b")
@@ -408,6 +417,7 @@ def test_a_bare_run_is_refused_while_a_shut_folder_keeps_a_guard_from_sight(bare
 
 
 @needs_landlock
+@one_abi
 def test_why_offers_no_flag_for_the_policy_of_a_bare_sandbox(bare):
     bare.put("p.yaml", "timeout: 60")
     answer = bare.cli("why", "--policy", "p.yaml", "p.yaml").stdout
@@ -431,6 +441,7 @@ def test_a_grant_to_read_tmp_shows_no_other_bare_sandbox(bare):
 
 @needs_namespaces
 @needs_landlock
+@one_abi
 def test_a_folder_that_goes_after_the_scan_does_not_stop_a_bare_launch(bare):
     bare.put(bare.outside / "brief/.env")
     code = f"""
