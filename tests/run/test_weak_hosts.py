@@ -439,7 +439,6 @@ def test_a_grant_to_read_tmp_shows_no_other_bare_sandbox(bare):
     denied(bare, f"open({other.stdout.readline().strip()!r})", "--read", "/tmp")
 
 
-@needs_namespaces
 @needs_landlock
 @one_abi
 def test_a_folder_that_goes_after_the_scan_does_not_stop_a_bare_launch(bare):
@@ -456,6 +455,7 @@ main()
     assert result.stdout == "ran\n", result.stderr
 
 
+@needs_namespaces
 @needs_landlock
 def test_under_the_first_landlock_a_file_can_still_be_moved(box):
     code = "import os; os.mkdir('d'); open('f', 'w'); os.rename('f', 'd/f')"
