@@ -1,5 +1,6 @@
 import hashlib
 import json
+import sys
 
 import pytest
 import rfc8785
@@ -168,3 +169,5 @@ def test_a_launch_from_flags_imports_nothing_heavy(own_box):
     assert "canarybox.supervisor.wrap.course" in imported
     libraries = {"yaml", "msgspec", "pyseccomp", "psutil", "rich"}
     assert not imported & {*libraries, "asyncio", "subprocess", "dataclasses"}
+    # From 3.15, `contextlib` imports it.
+    assert "inspect" not in imported or sys.version_info >= (3, 15)
