@@ -53,12 +53,6 @@ class Sandbox:
         # By name: "terminal" (its master side), "execs", and each listening socket's path.
         self.held: dict[str, int] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def wait_ready(self) -> None:
         match checked(self.control.receive()):
             case ("ready", names):
