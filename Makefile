@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in /usr/bin/python3 python3 python3.13 python3.12 p
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: run test stress test-agents lint bench clean
+.PHONY: run test stress test-tools test-agents lint bench clean
 
 # CMD goes through the environment unexpanded, so its quotes and dollar signs reach the shell.
 unexport CMD
@@ -17,15 +17,16 @@ else
 	@$(BIN)/canarybox run -- sh -c "$$CANARYBOX_COMMAND"
 endif
 
-test: .venv/installed-dev
+PYTEST := PATH="$$PATH:$(CURDIR)/build/tools/bin" $(BIN)/pytest --numprocesses 4 --dist worksteal
+test: test-tools
+	$(PYTEST) --by-turns $(ARGS)
+
+stress: test-tools
+	CANARYBOX_STRESS=1 $(PYTEST) $(ARGS)
+
+test-tools: .venv/installed-dev
 	@.ci/packages test $(BIN)/python
 	@.ci/tools "$(CURDIR)/build/tools"
-	PATH="$$PATH:$(CURDIR)/build/tools/bin" $(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
-
-SCALED := tests/run/test_cpython.py tests/run/test_exec_gate.py tests/audit/test_tampering.py
-stress: .venv/installed-dev
-	@.ci/packages test $(BIN)/python
-	CANARYBOX_STRESS=1 $(BIN)/pytest tests/stress tests/fuzz $(SCALED) $(ARGS)
 
 test-agents: .venv/installed-dev build/agents/installed
 	@.ci/packages test $(BIN)/python
@@ -65,8 +66,9 @@ clean:
 	@$(BIN)/pip install --quiet --use-pep517 --editable . >&2
 	@touch $@
 
+# The tests import a small part of these packages, and compiling all of them takes a minute.
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@
 
 .PHONY: test-vm test-deploy wheelhouse

@@ -2,7 +2,9 @@ import os
 import signal
 import subprocess
 import tempfile
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -45,8 +47,30 @@ def pytest_configure(config):
         os.environ[READY] = str(stack.enter_context(installed()))
 
 
-def pytest_collection_modifyitems(items):
-    """A forked test tears down every fixture that it inherits, so it runs before there is one."""
+def pytest_addoption(parser):
+    parser.addoption("--by-turns", action="store_true", help="run each case as only one user")
+
+
+def out_of_turn(items):
+    """Where a test has several cases for both users, each user's run of every other case."""
+    tests = defaultdict(lambda: defaultdict(dict))
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        if "box" in given:
+            case = repr([value for name, value in given.items() if name != "box"])
+            tests[item.function][case][given["box"]] = item
+    for cases in tests.values():
+        shared = [runs for runs in cases.values() if len(runs) > 1]
+        if len(shared) > 1:
+            yield from (runs[user] for runs, user in zip(shared, cycle(USERS)))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.by_turns:
+        left_out = set(out_of_turn(items))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+    # A forked test tears down every fixture that it inherits, so it runs before there is one.
     items.sort(key=lambda item: [not item.get_closest_marker(it) for it in ("forked", "early")])
 
 

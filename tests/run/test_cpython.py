@@ -4,17 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import ROOT, USERS
-from stress.scale import IS_LONG
+from harness import ROOT
+from stress.scale import scaled
 
-# These take minutes, and none of their results depends on who runs them.
-SLOW = ["test_asyncio", "test_multiprocessing_fork", "test_signal"]
-MODULES = [*SLOW, "test_subprocess", "test_os", "test_tempfile", "test_shutil"]
-CASES = [
-    (user, module)
-    for module in MODULES
-    for user in USERS
-    if IS_LONG or user != "root" or module not in SLOW
+# The long form's two take minutes. The part kept uses real sockets, pipes, signals and children.
+MODULES = [
+    *scaled(["test_asyncio.test_events"], ["test_asyncio", "test_multiprocessing_fork"]),
+    *("test_signal", "test_subprocess", "test_os", "test_tempfile", "test_shutil"),
 ]
 # Deliberate refusals, which the docs list under these very names.
 REFUSED = {
@@ -41,7 +37,7 @@ def both_sides(box, module, *only):
 
 
 @pytest.mark.early
-@pytest.mark.parametrize(("box", "module"), CASES, indirect=["box"])
+@pytest.mark.parametrize("module", MODULES)
 def test_cpythons_tests_agree(box, module):
     box.put("driver.py", Path(__file__).with_name("cpython_suite.py").read_text())
     box.host("mkdir in out")
