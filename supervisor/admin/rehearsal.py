@@ -5,6 +5,7 @@ from typing import Any
 
 from ...sandbox.errors import CanaryboxError
 from ...sandbox.resolve import resolve
+from ...sandbox.spec import Spec
 from ..gateway.rules import Rules
 from ..pipeline.stages import Pipeline
 from ..policy import Loaded
@@ -15,8 +16,11 @@ from .dry import DryLog
 Check = Callable[[Any], object]
 
 
-def rehearse(loaded: Loaded, workspace: str, home: str) -> list[str]:
-    """Raises what a run would. Returns the notices that it would print."""
+def rehearse(loaded: Loaded, workspace: str, home: str, resolved: Spec | None = None) -> list[str]:
+    """Raises what a run would. Returns the notices that it would print.
+
+    A caller that has the policy's spec gives it, which spares a second scan of the workspace.
+    """
 
     def settings(policy: Any) -> None:
         dry_request(loaded._replace(policy=policy), workspace, home)
@@ -29,7 +33,7 @@ def rehearse(loaded: Loaded, workspace: str, home: str) -> list[str]:
     with located(loaded):
         attempt(settings, loaded.policy, loaded)
         request = dry_request(loaded, workspace, home)
-        spec = resolve(request)
+        spec = resolved or resolve(request)
         own = loaded.policy.get("tools", {})
         attempt(tools, own, loaded)
         specs = [spec, *map(resolve, tools(own))]

@@ -61,7 +61,7 @@ def examine(loaded: Loaded) -> dict[str, Any]:
             with Launching(Blueprint(spec, home)) as launching:
                 proof = launching.prove()
             # A run would also refuse what no probe meets, such as a malformed proxy.
-            for notice in rehearse(loaded, workspace, home):
+            for notice in rehearse(loaded, workspace, home, spec):
                 say(notice)
     except (CanaryboxError, OSError) as error:
         failure = error if isinstance(error, LayerError) else LayerError("set-up", str(error))
