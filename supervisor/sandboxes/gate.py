@@ -23,7 +23,12 @@ from .running import Running
 from .sighting import Sighting
 
 NO_SPAWN = "--no-spawn allows no further program"
-UNREADABLE = "the program cannot be read, so what it is cannot be checked"
+# Why the kernel does not show us what it has loaded.
+UNSEEN = {
+    errno.EACCES: "the program cannot be read, so what it is cannot be checked",
+    errno.ENAMETOOLONG: "the path of the program or its folder is too long to be checked",
+}
+UNSEEN[errno.EPERM] = UNSEEN[errno.EACCES]
 # Our own failures, which must be named: the command would otherwise just be found killed.
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
@@ -182,8 +187,10 @@ class Gate:
                 return
             try:
                 loaded = sighting.loaded()
-            except PermissionError:
-                self.deny_unseen(caller, call, asked)
+            except OSError as error:
+                if error.errno not in UNSEEN:
+                    raise
+                self.deny_unseen(caller, call, asked, UNSEEN[error.errno])
                 return
             self.running.superseded(caller.pid)
             is_counted = bool(call and call.is_counted)
@@ -219,12 +226,14 @@ class Gate:
         self.settled.put(answer := self.settled.get())
         return answer
 
-    def deny_unseen(self, caller: Process, call: Call | None, asked: dict[str, Any] | None) -> None:
+    def deny_unseen(
+        self, caller: Process, call: Call | None, asked: dict[str, Any] | None, reason: str
+    ) -> None:
         if call and call is self.expected:
-            call.facts["refused"] = UNREADABLE
+            call.facts["refused"] = reason
         # With no folder, which the kernel hides from us as soon as it has loaded such a program.
         seen = {"argv": asked["argv"], "program": asked["program"]} if asked else {"argv": []}
-        self.deny(self.propose(seen, caller), caller, Denied(UNREADABLE))
+        self.deny(self.propose(seen, caller), caller, Denied(reason))
 
     def confirms(
         self, call: Call, caller: Process, asked: dict[str, Any] | None, loaded: dict[str, Any]

@@ -42,7 +42,10 @@ class Sighting:
             cwd = self.cwd or self.name_of(f"/proc/{self.caller.thread}/cwd")
         except OSError:
             cwd = ""  # it has died, or has loaded a program that we may not see. Neither will run.
-        self.program = self.name_of(f"/proc/self/fd/{self.handle}")
+        try:
+            self.program = self.name_of(f"/proc/self/fd/{self.handle}")
+        except OSError:
+            return None  # a link has led to a path that is too long
         return {"argv": self.argv, "cwd": cwd, "program": self.program}
 
     def loaded(self) -> dict[str, Any]:

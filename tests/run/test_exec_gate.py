@@ -257,6 +257,29 @@ def test_a_program_that_cannot_be_read_runs_on_record_or_is_denied_on_record(box
     assert result.stdout or end["arguments"] == {"argv": [program, "ran"], "program": program}
 
 
+@pytest.mark.parametrize("rules", ["timeout: 60", RULES], ids=["no rules", "rules"])
+@pytest.mark.parametrize("program", ["/bin/echo", "/proc/self/cwd/echo", "{link}/echo"])
+def test_an_exec_past_the_longest_path_is_denied_aloud_and_logged(own_box, program, rules):
+    code = f"""
+import os, shutil, subprocess, tempfile
+top = tempfile.mkdtemp(dir=os.getcwd())
+os.chdir(top)
+for half in "a", "b":
+    os.makedirs(way := "/".join([half * 200] * 11))
+    os.symlink(way, half)
+    os.chdir(way)
+shutil.copy("/bin/echo", ".")
+subprocess.run([{program!r}.format(link=top + "/a/b"), "ran"])
+"""
+    own_box.put("p.yaml", rules)
+    assert own_box.call(own_box.python, "-c", code).stdout == "ran\n"
+    result = own_box.py(code, "--policy", "p.yaml")
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+    (denied,) = (it for it in own_box.entries("tool_end") if it["status"] == "denied")
+    assert "too long" in denied["reason"]
+    assert denied["reason"] in result.stderr
+
+
 def test_the_status_stands_after_more_such_denials_than_the_footer_keeps(box):
     with open_folder() as folder:
         os.chmod(program := shutil.copy("/bin/true", folder), 0o111)
