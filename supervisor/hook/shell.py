@@ -5,7 +5,6 @@ refusal or a question, and never lets a call through.
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 from itertools import dropwhile
 from typing import Any
@@ -80,5 +79,13 @@ def simple_commands(script: str) -> Iterator[list[str]]:
 
 
 def unquoted(word: str) -> str:
-    pieces = re.findall(PIECE, word.replace("\\\n", ""), re.DOTALL)
-    return "".join(it[2:-1] if it[:2] == "$'" else "".join(shlex.split(it)) for it in pieces)
+    return "".join(map(text_of, re.findall(PIECE, word.replace("\\\n", ""), re.DOTALL)))
+
+
+def text_of(piece: str) -> str:
+    """`shlex` takes time by the square of a word's length."""
+    if piece[0] == '"':
+        return re.sub(r'\\([$`"\\])', r"\1", piece[1:-1])
+    if piece[0] == "\\":
+        return piece[1:]
+    return piece.partition("'")[2][:-1] if piece[-1] == "'" else piece.replace("\r", "")

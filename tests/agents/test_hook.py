@@ -161,6 +161,7 @@ def test_inside_the_hook_imports_nothing_heavy(box):
         ("a x\xa0y\r\nb", [["a", "x\xa0y"], ["b"]]),
         ("A+=1 a; time -p b; command c", [["a"], ["b"], ["c"]]),
         ("env A=1 a", [["env", "A=1", "a"], ["a"]]),
+        (r"""a\'b"c\"\$\d"'e\'$'f'""", [["a'bc\"$\\de\\f"]]),
     ],
 )
 def test_only_what_the_shell_would_run_counts_as_a_command(script, expected):
