@@ -94,23 +94,39 @@ def local_list(view: View, repository: Repository, settings: list[Setting], key:
     return contents(real) if view.writable(real) and not nearest(real, view.hidden) else b""
 
 
-def searchable_index(gitdir: str) -> bytes | None:
+class Index:
+    """Searched and not parsed, which for a large one would take as long as a launch."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        # By last name, the paths that end with it. Hidden files mostly share a few names.
+        self.namesakes: dict[bytes, bytes] = {}
+
+    def lists(self, name: str) -> bool:
+        path = os.fsencode(name) + b"\0"
+        if (end := os.path.basename(path)) not in self.namesakes:
+            starts = (before[before.rfind(0) + 1 :] for before in self.data.split(end)[:-1])
+            self.namesakes[end] = b"".join(start + end for start in starts)
+        return path in self.namesakes[end]
+
+
+def searchable_index(gitdir: str) -> Index | None:
     """None for version 4, which compresses its paths, and for one that is split across files."""
     index = contents(f"{gitdir}/index")
     is_split = any(entry.name.startswith("sharedindex.") for entry in entries(gitdir))
-    return None if is_split or index[4:8] == b"\0\0\0\4" else index
+    return None if is_split or index[4:8] == b"\0\0\0\4" else Index(index)
 
 
-def as_tracked(mask: Mask, name: str, index: bytes | None) -> Mask:
+def as_tracked(mask: Mask, name: str, index: Index | None) -> Mask:
     """Git takes a missing file for a deletion, and another size or mode for an edit."""
     if not mask.is_dir:
-        if index is None or os.fsencode(name) + b"\0" in index:
+        if index is None or index.lists(name):
             _, mode, size, _ = stub(mask.path, "")
             return mask._replace(mode=mode, size=size)
         return mask
     if index is None:
         return mask._replace(mode=0)  # git passes over what it may not look at
-    found = re.findall(re.escape(os.fsencode(f"{name}/")) + rb"([^\0]+)", index)
+    found = re.findall(re.escape(os.fsencode(f"{name}/")) + rb"([^\0]+)", index.data)
     paths = {os.path.normpath(f"{mask.path}/{os.fsdecode(inner)}") for inner in found}
     # The index is the command's to write, so only what truly lies in the folder counts.
     real = (p for p in sorted(paths) if within(p, mask.path) and not trace(parent(p))[1])
