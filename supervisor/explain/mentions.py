@@ -33,8 +33,9 @@ LOOPBACK_PORT = re.compile(r"""(localhost|127\.0\.0\.1)\W{0,3}(?:port\W)?([0-9]{
 def in_output(text: str, command: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each word that may be a path, with what the line says was done to it. The last come first."""
     lines = [line[:LONGEST_LINE] for line in COLOURS.sub("", text).splitlines()]
+    writing_words = [word for word in command if WRITING_CALL.search(word[:LONGEST_LINE])][:1]
     for number, line in reversed(list(enumerate(lines))):
-        context = [*lines[max(number - 2, 0) : number], *command] if "[Errno" in line else []
+        context = [*lines[max(number - 2, 0) : number], *writing_words] if "[Errno" in line else []
         calls = (WRITING_CALL.search(part[:LONGEST_LINE]) for part in context)
         writes = READ_ONLY.search(line) or WRITING.search(line) or any(calls)
         # The name that starts a line is the program that complains, as in "/bin/sh: 1: ...".

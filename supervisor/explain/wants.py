@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...sandbox import kernel
 from ...sandbox.execs import Attempt
-from ...sandbox.paths import parent, within
+from ...sandbox.paths import lineage, parent, within
 from ...sandbox.spec import Spec
 from ..pipeline.call import Call, Result
 from ..sandboxes.lease import Lease
@@ -31,6 +31,16 @@ class Want(NamedTuple):
     need: Need
 
 
+def by_folder(started: dict[str, Any]) -> dict[str, list[str]]:
+    """A program's arguments as paths, each under itself and under every folder above it."""
+    aims = defaultdict(list)
+    for word in in_arguments(started["argv"]):
+        aim = os.path.normpath(os.path.join(str(started["cwd"]), word))
+        for folder in (*lineage(aim), "/"):
+            aims[folder].append(aim)
+    return aims
+
+
 class Wants:
     def __init__(self, wrapper: Wrapper) -> None:
         self.wrapper = wrapper
@@ -41,6 +51,7 @@ class Wants:
         self.remade: set[str] = set()  # what the command made anew in its private folders
         self.ports: dict[int, bool] = {}  # and whether one of the command's own servers answered
         self.started: dict[int, dict[str, Any]] = {}  # each running program's argv and cwd, by PID
+        self.aims: dict[int, dict[str, list[str]]] = {}  # the same, by `by_folder`, once needed
         wrapper.shapers.append(self.shape)
         wrapper.attachments.append(self.attach)
 
@@ -53,6 +64,7 @@ class Wants:
         gate, observe = lease.gate, lease.gate.observe
 
         def note(call: Call, result: Result | None) -> None:
+            self.aims.pop(call.facts["pid"], None)
             if result:
                 self.started.pop(call.facts["pid"], None)
             else:
@@ -94,10 +106,10 @@ class Wants:
 
     def aim(self, verdict: Verdict, need: Need, thread: int) -> Verdict:
         """`mkdir -p` and `realpath` stop at the first absent folder, far above their argument."""
-        started = self.started.get(thread, {})
-        for word in in_arguments(started.get("argv", ())):
-            aim = os.path.normpath(os.path.join(str(started["cwd"]), word))
-            if within(aim, verdict.subject) and (need == "mkdir" or os.path.exists(aim)):
+        if thread in self.started and thread not in self.aims:
+            self.aims[thread] = by_folder(self.started[thread])
+        for aim in self.aims.get(thread, {}).get(verdict.subject, ()):
+            if need == "mkdir" or os.path.exists(aim):
                 return self.paths.judge(existing(aim), verdict.act)
         return verdict
 
