@@ -11,8 +11,8 @@ from errno import EACCES, EINVAL, EPERM
 from functools import partial
 
 from ..sandbox import kernel, landlock
-from ..sandbox.access import access
-from ..sandbox.paths import contents, within
+from ..sandbox.access import Levels
+from ..sandbox.paths import contents, is_too_deep, within
 from ..sandbox.spec import Spec
 from .canaries import Canaries
 from .files import canary_reads, canary_writes
@@ -33,7 +33,8 @@ def sample(path: str, spec: Spec) -> str | None:
     """A file to try for a hidden path, which is not granted by itself."""
     granted = {bind.path for bind in spec.binds}
     for folder, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if f"{folder}/{name}" not in granted]
+        below = () if is_too_deep(folder) else folders
+        folders[:] = [name for name in below if f"{folder}/{name}" not in granted]
         for file in (f"{folder}/{name}" for name in names):
             if os.path.isfile(file) and not os.path.islink(file) and file not in granted:
                 return file
@@ -49,7 +50,7 @@ def read_probes(spec: Spec, canaries: Canaries) -> Iterator[Probe]:
 
     yield canary_reads(canaries)("Landlock", "a host file outside the grants", unruled, EACCES)
     if os.geteuid() == 0 and os.path.exists(ROOTS_FILE):
-        top = access(spec, ROOTS_FILE).because
+        top = Levels(spec).of(ROOTS_FILE).because
         if any(bind.public and bind.path == top for bind in spec.binds):
             yield probe("a system file that only root can read", ROOTS_FILE)
     for path in (*(mask.path for mask in spec.hidden), *spec.absent):

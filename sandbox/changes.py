@@ -7,19 +7,53 @@ from .inotify import (
     IN_ATTRIB,
     IN_CREATE,
     IN_DELETE,
+    IN_DONT_FOLLOW,
     IN_ISDIR,
     IN_MOVED_FROM,
     IN_MOVED_TO,
+    IN_ONLYDIR,
     IN_Q_OVERFLOW,
 )
 from .newcomers import Newcomers
 from .paths import version
+from .patterns import ANY_DEPTH, expand, matching, parts_of
 from .resolve import resolve
-from .scan import INSTALLED, expand, is_dotenv
+from .scan import INSTALLED, is_dotenv
 from .spec import Request
 from .system import host_sockets
 
 WATCHED = IN_ATTRIB | IN_MOVED_FROM | IN_MOVED_TO | IN_CREATE | IN_DELETE
+
+
+class Matches:
+    """What the `hide` patterns match. A whole tree is walked again only once it has changed."""
+
+    def __init__(self, request: Request, events: int) -> None:
+        self.workspace, self.events = request.workspace, events
+        self.deep = [given for given in request.hide if ANY_DEPTH in parts_of(given)]
+        self.shallow = {*request.hide}.difference(self.deep)
+        self.parts = {part for given in self.deep for part in parts_of(given)} - {ANY_DEPTH}
+        self.walked: dict[str, list[str]] | None = None
+
+    def now(self) -> dict[str, list[str]]:
+        if (walked := self.walked) is None:
+            watches: list[int] = []
+            # A link's target can be replaced unseen, so its watch fails, and no result is kept.
+            mask = WATCHED | IN_DONT_FOLLOW | IN_ONLYDIR
+
+            def visit(folder: str) -> None:
+                watches.append(inotify.add_watch(self.events, folder, mask))
+
+            walked = expand(self.deep, self.workspace, visit)
+            self.walked = walked if min(watches, default=0) >= 0 else None
+        return walked | expand(self.shallow, self.workspace)
+
+    def hear(self, mask: int, name: str) -> None:
+        if mask & (IN_ISDIR | IN_Q_OVERFLOW) or any(matching([name], it) for it in self.parts):
+            self.forget()
+
+    def forget(self) -> None:
+        self.walked = None
 
 
 class Survey:
@@ -30,6 +64,7 @@ class Survey:
         self.names: dict[int, str] = {}
         self.events = inotify.start()
         try:
+            self.matches = Matches(request, self.events)
             self.survey()
         except BaseException:
             self.close()
@@ -39,7 +74,8 @@ class Survey:
         # Past the user's limit on watches, nothing is known, and every launch scans anew.
         self.blind = self.events < 0
         self.marks, self.is_touched = None, False
-        hidden, newcomers = self.matches(), Newcomers()
+        self.matches.forget()
+        hidden, newcomers = self.matches.now(), Newcomers()
 
         def visit(folder: str) -> None:
             self.watch(folder)
@@ -56,27 +92,25 @@ class Survey:
 
     def refresh(self) -> bool:
         """Whether sandboxes that were made from the last spec must be thrown away."""
-        if not self.is_stirred() and self.marks == (self.matches(), self.fingerprint()):
+        if not self.is_stirred() and self.marks == (self.matches.now(), self.fingerprint()):
             return False
         self.survey()
         return True
 
     def is_stirred(self) -> bool:
         """Whether a search could now find something else."""
-        for event in inotify.pending(self.events):
-            self.is_touched |= self.matters(*event)
+        for watch, mask, name in inotify.pending(self.events):
+            self.matches.hear(mask, name)
+            self.is_touched |= self.matters(watch, mask, name)
         return self.blind or self.is_touched or not self.marks
 
     def matters(self, watch: int, mask: int, name: str) -> bool:
-        folder = self.names.get(watch)
+        if (folder := self.names.get(watch)) is None:
+            return bool(mask & IN_Q_OVERFLOW)
         if mask & IN_ISDIR:
             return name not in INSTALLED
         is_found = name in (".git", "HEAD") or is_dotenv(name)
-        return is_found or f"{folder}/{name}" in self.spec.vacant or bool(mask & IN_Q_OVERFLOW)
-
-    def matches(self) -> list[list[str]]:
-        workspace = self.request.workspace
-        return [expand(os.path.expanduser(given), workspace) for given in self.request.hide]
+        return is_found or f"{folder}/{name}" in self.spec.vacant
 
     def fingerprint(self) -> list[object]:
         """What the spec rests on outside the watched folders."""

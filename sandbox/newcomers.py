@@ -13,7 +13,7 @@ from .errors import CanaryboxError
 from .git import Repository, locate
 from .gitconfig import read_file, read_gitlinks, render
 from .paths import entries, parent, stamp
-from .scan import scan
+from .scan import is_listable, scan
 from .spec import Spec
 
 COARSEST_TIME_NS = 2 * 10**9  # FAT's
@@ -32,7 +32,8 @@ class Newcomers:
     def disarm(self, spec: Spec, is_stirred: bool = True) -> Iterator[Finding]:
         """Call once the sandbox's processes are gone. Unless stirred, no folder has a new name."""
         skip = {*self.folders, *spec.absent, *(mask.path for mask in spec.hidden)}
-        found = scan(filter(self.has_changed, self.folders if is_stirred else ()), skip)
+        changed = filter(self.has_changed, self.folders if is_stirred else ())
+        found = scan(changed, skip, can_search=is_listable)  # as deep as git itself can go
         pending = [
             *map(locate, (*spec.repositories, *found.repositories)),
             *(Repository("", gitdir, gitdir) for gitdir in found.bare),
@@ -73,10 +74,10 @@ def disarm(repository: Repository, spec: Spec) -> Iterator[Finding]:
     def is_unguarded(path: str) -> bool:
         if path in spec.protected or not os.path.lexists(path):
             return False
-        from .access import access
+        from .access import Levels
 
         real = os.path.realpath(path)
-        return access(spec, real).level == "write" and real not in spec.lifted
+        return Levels(spec).of(real).level == "write" and real not in spec.lifted
 
     configs = list(filter(is_unguarded, (f"{common}/config", f"{gitdir}/config.worktree")))
     hooks = f"{common}/hooks"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from .errors import CanaryboxError
 from .paths import nearest, trace, within
-from .scan import expand
+from .patterns import expand
 from .spec import Mask, Request
 from .view import View
 
@@ -60,5 +60,5 @@ def kept_matches(given: str, request: Request, home: str) -> list[str]:
     if not top or top == pattern:
         return []
     store = request.kept[top]
-    matches = expand(f".{pattern.removeprefix(top)}", store)
+    (matches,) = expand([f".{pattern.removeprefix(top)}"], store).values()
     return [f"{top}/{os.path.relpath(match, store)}" for match in matches]

@@ -7,6 +7,10 @@ from collections.abc import Container, Iterator
 from .errors import CanaryboxError
 
 MAX_LINKS = 40  # the kernel's own limit
+# The kernel takes no path of 4,096 bytes. This leaves room for a name or two in the folder.
+LONGEST_FOLDER = 3500
+# Each folder above a guarded path takes a mount.
+DEEPEST_FOLDER = 200
 
 
 def within(path: str, folder: str) -> bool:
@@ -32,6 +36,11 @@ def nearest(path: str, among: Container[str]) -> str | None:
             return path
         path = path.rpartition("/")[0]
     return None
+
+
+def is_too_deep(folder: str) -> bool:
+    """Whether what lies in it is past our reach. A command still gets there, step by step."""
+    return len(os.fsencode(folder)) > LONGEST_FOLDER or folder.count("/") > DEEPEST_FOLDER
 
 
 def made_absolute(given: str | os.PathLike[str]) -> str:

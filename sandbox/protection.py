@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from .errors import GrantError
+from .errors import CanaryboxError, GrantError
 from .grants import absolute, bind_for
-from .paths import entries, parent, trace, within
+from .paths import entries, is_too_deep, parent, trace, within
 from .scan import INSTALLED
 from .spec import Bind, Request
 from .system import is_system
@@ -78,7 +78,10 @@ class Protector:
         # Few files have a second name, so the grants are seldom searched.
         pending = [bind.path for bind in view.binds if bind.writable] if shared else []
         while pending:
-            for entry in entries(pending.pop()):
+            if is_too_deep(folder := pending.pop()):
+                view.protect(folder)
+                continue
+            for entry in entries(folder):
                 if entry.is_dir(follow_symlinks=False):
                     pending += [] if entry.path in view.layers else [entry.path]
                 elif (
@@ -91,6 +94,8 @@ class Protector:
 
 def own_entries(folder: str) -> Iterator[os.DirEntry[str]]:
     """The files and links at any depth, without those of installed packages and other checkouts."""
+    if is_too_deep(folder):
+        raise CanaryboxError(f"cannot protect what is in {folder}: it lies too deep")
     for entry in entries(folder):
         if not entry.is_dir(follow_symlinks=False):
             yield entry

@@ -14,8 +14,9 @@ from .gitview import git_environment, git_files
 from .grants import absolute, bind_for, find_home, grant
 from .own import keep, kept_matches, place_files
 from .paths import entries, lineage, nearest, parent, trace, within
+from .patterns import expand
 from .protection import Protector
-from .scan import Findings, expand, scan
+from .scan import Findings, scan
 from .spec import Mask, Request, Spec
 from .system import (
     KERNEL,
@@ -169,25 +170,25 @@ def hide(view: View, request: Request, found: Findings, notices: list[str]) -> N
             view.hide(path)
     for given in request.hide:
         absolute(given, request.workspace)
-        try:
-            matches = expand(os.path.expanduser(given), request.workspace)
-        except ValueError as error:
-            raise GrantError(given, f"cannot hide {given}: {error}") from error
+    shown = (*view.named, *view.layers) if request.hide else ()
+    ways = {way for path in shown for way in lineage(path)}
+    for given, matches in expand(request.hide, request.workspace).items():
         if not matches and not kept_matches(given, request, find_home()[0]):
             notices.append(f"hide: '{given}' matches nothing")
         for match in matches:
-            hide_named(view, given, match)
+            hide_named(view, given, match, ways)
     for path in request.secret:
         view.hide(path)
 
 
-def hide_named(view: View, given: str, path: str) -> None:
+def hide_named(view: View, given: str, path: str, ways: set[str]) -> None:
+    """`ways` are the paths that are shown, and the folders above them."""
     real = trace(path)[0]
     if within(os.path.realpath("/bin/sh"), real) or (
         nearest(real, KERNEL) and not view.cover(real)
     ):
         raise GrantError(given, f"cannot hide {given}: the sandbox itself needs it")
-    if os.path.isdir(real):
+    if real in ways and os.path.isdir(real):
         inside = [granted for granted in view.named if within(granted, real)]
         if inside and view.cover(real):
             raise GrantError(given, f"cannot hide {given}: it holds {inside[0]}, which is granted")

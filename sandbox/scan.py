@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
-from .paths import entries, shut
+from .paths import entries, is_too_deep
 
 TEMPLATES = {"example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults"}
 # Installed packages hold most of a tree's files and none of the user's secrets.
@@ -29,11 +29,21 @@ def is_template(name: str) -> bool:
     return not TEMPLATES.isdisjoint(name.lower().split("."))
 
 
+def is_listable(folder: str) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK)
+
+
+def is_searchable(folder: str) -> bool:
+    """Whether we can find what is in it, and then guard that."""
+    return is_listable(folder) and not is_too_deep(folder)
+
+
 def scan(
     roots: Iterable[str],
     skip: Container[str],
     visit: Callable[[str], None] = lambda folder: None,
     most: float = math.inf,
+    can_search: Callable[[str], bool] = is_searchable,
 ) -> Findings:
     """Walks the roots without following links, and without entering the folders in `skip`.
 
@@ -43,7 +53,7 @@ def scan(
     pending = found.unseen
     while pending and most > 0:
         folder = pending.popleft()
-        if not os.access(folder, os.R_OK | os.X_OK):
+        if not can_search(folder):
             if os.path.isdir(folder) and could_enter(folder):
                 found.secrets.append(folder)
             continue
@@ -84,18 +94,3 @@ def note(entry: os.DirEntry[str], found: Findings) -> bool:
 def could_enter(folder: str) -> bool:
     """Whether a command could get into a folder that we cannot look through."""
     return os.lstat(folder).st_uid == os.geteuid() or os.access(folder, os.X_OK)
-
-
-def expand(pattern: str, workspace: str) -> list[str]:
-    """What a `hide` pattern matches. With wildcards and no slash, it matches at any depth."""
-    literal = os.path.join(workspace, pattern)
-    if os.path.lexists(literal) or shut(literal):
-        return [literal]
-    if not any(char in pattern for char in "*?["):
-        return []
-    from pathlib import Path
-
-    if "/" not in pattern.rstrip("/"):
-        pattern = f"**/{pattern}"
-    base = Path("/" if os.path.isabs(pattern) else workspace)
-    return [str(match) for match in base.glob(pattern.lstrip("/"))]

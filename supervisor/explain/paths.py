@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 
-from ...sandbox.access import access
+from ...sandbox.access import Levels
 from ...sandbox.paths import lineage, nearest, parent, trace, within
+from ...sandbox.patterns import expand
 from ...sandbox.plan import DEVICE_LINKS, DEVICES
-from ...sandbox.scan import expand, is_dotenv
+from ...sandbox.scan import is_dotenv
 from ...sandbox.spec import OWN, Request, Spec
 from ...sandbox.system import host_sockets, is_socket, is_system, world_readable
 from .verdict import Grant, Verdict
@@ -25,7 +26,9 @@ def existing(path: str) -> str:
 class Paths:
     def __init__(self, spec: Spec, request: Request) -> None:
         self.spec, self.request = spec, request
-        self.binds = {bind.path: bind for bind in spec.binds}
+        self.levels = Levels(spec)
+        self.binds = self.levels.binds
+        self.censored = {mask.path for mask in spec.hidden if mask.text}
         self.secret = [os.path.realpath(path) for path in request.secret]
         self.trusted = [os.path.realpath(path) for path in (*request.trusted, *request.code)]
         self.protect_rules = {
@@ -44,8 +47,8 @@ class Paths:
     def hide_rules(self) -> dict[str, Grant]:
         return {
             trace(match)[0]: Grant("hide", given)
-            for given in self.request.hide
-            for match in expand(os.path.expanduser(given), self.spec.workspace)
+            for given, matches in expand(self.request.hide, self.spec.workspace).items()
+            for match in matches
         }
 
     @cached_property
@@ -77,7 +80,7 @@ class Paths:
         return verdict._replace(grant=self.respelled(verdict.grant, plain, links))
 
     def shows(self, link: str) -> bool:
-        return link in self.spec.links or access(self.spec, link).level in SHOWN
+        return link in self.spec.links or self.levels.of(link).level in SHOWN
 
     def respelled(self, grant: Grant, path: str, links: dict[str, str]) -> Grant:
         """A grant brings along the symlinks in its spelling, so it must name the lost one."""
@@ -95,7 +98,7 @@ class Paths:
             grant = Grant("allow_socket" if kind == "socket" else act, on) if on else None
             return Verdict(real, act, allowed, kind, cause, rule, None if allowed else grant)
 
-        level, top = access(self.spec, real)
+        level, top = self.levels.of(real)
         reading, there = act == "read", existing(real)
         if nearest(real, OWN_WRITABLE):
             return verdict(True, "own", "a device that every sandbox has")
@@ -117,7 +120,7 @@ class Paths:
             return verdict(False, "socket", "a socket of the host", on=real)
         if level == "hidden" and top and is_dotenv(os.path.basename(top)):
             return verdict(False, "hidden", "hidden, as .env files are", on=top)
-        if any(mask.text and mask.path == real for mask in self.spec.hidden):
+        if real in self.censored:
             cause = "read-only, and shown without the credentials in it"
             return verdict(reading, "protected", cause, on=real)
         if level == "hidden":

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from ...sandbox.errors import GrantError
 from ...sandbox.grants import find_home
 from ...sandbox.paths import nearest, trace, within
-from ...sandbox.scan import expand, is_dotenv
+from ...sandbox.patterns import expand
+from ...sandbox.scan import is_dotenv
 from ...sandbox.spec import OWN, Request
 from ...sandbox.system import KERNEL
 from .kept import name_stores, open_stores, seed
@@ -27,7 +28,7 @@ def fitted(request: Request, policy: "Fittings", state: str) -> Request:
 
 def stock(request: Request, policy: "Fittings") -> None:
     """Makes the stores of a fitted request, and copies the user's files into them."""
-    named = (expand(os.path.expanduser(given), request.workspace) for given in request.hide)
+    named = expand(request.hide, request.workspace).values()
     hidden = {trace(path)[0] for paths in (*named, request.secret) for path in paths}
     open_stores(request.kept)
     seed(

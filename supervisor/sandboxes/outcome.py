@@ -42,13 +42,13 @@ def missing(program: str, spec: Spec) -> str:
     import glob
     import shutil
 
-    from ...sandbox.access import access
+    from ...sandbox.access import Levels
 
     name = os.path.join(spec.workspace, program) if "/" in program else program
     if not (on_host := shutil.which(name, path=spec.environment["PATH"])):
         return "command not found"
     real = os.path.realpath(on_host)
-    if access(spec, real).level in ("outside", "private"):
+    if Levels(spec).of(real).level in ("outside", "private"):
         # An interpreter in a prefix of its own is no use without the library beside it.
         prefix = real.rpartition("/bin/")[0]
         needed = (

@@ -4,7 +4,7 @@ import errno
 import os
 from typing import Any
 
-from ...sandbox.access import access
+from ...sandbox.access import Levels
 from ..audit.redact import MASK
 from ..pipeline.call import Call, Result
 from ..sandboxes.lease import Lease
@@ -65,7 +65,7 @@ def use_file(lease: Lease, call: Call, output: Output, lasting: bool, seconds: f
 def advise(lease: Lease, tool: str, path: str) -> str:
     """From the grants alone, so that an agent learns nothing of what the host holds."""
     named = os.path.normpath(os.path.join(lease.spec.workspace, path))
-    level = access(lease.spec, named).level
+    level = Levels(lease.spec).of(named).level
     if tool == "filesystem.write":
         return f". To allow it: --write {named}" if level != "write" else ""
     return f". To allow it: --read {named}" if level in ("outside", "private", "hidden") else ""

@@ -4,7 +4,7 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from ...sandbox.access import access
+from ...sandbox.access import Levels
 from ...sandbox.errors import CanaryboxError
 from ...sandbox.spec import Request, Spec
 from ..pipeline.call import InvalidCall
@@ -28,7 +28,7 @@ def narrowed(name: str, tool: "OwnTool", policy: "Policy", request: Request, spe
     for verb, listed in paths.items():
         for given in listed:
             real = os.path.realpath(os.path.join(spec.workspace, os.path.expanduser(given)))
-            if access(spec, real).level not in NEEDED[verb]:
+            if Levels(spec).of(real).level not in NEEDED[verb]:
                 raise refuse(f"{verb} on {given}")
     for host in set(tool.get("allow_host", ())) - set(policy.get("allow_host", ())):
         raise refuse(f"the host {host}")

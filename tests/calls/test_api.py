@@ -91,6 +91,21 @@ def test_ready_sandboxes_follow_new_matches_repositories_and_replaced_grants(sup
     assert "Read-only" in sh(session, "touch .git/hooks/pre-commit").output["stderr"]
 
 
+def test_a_wildcard_is_followed_among_packages_and_behind_a_link(supervise, own_box):
+    own_box.host("mkdir -p node_modules/old ../outside/keys; ln -s ../outside/keys keys")
+    for pattern, name, before in (
+        ("*.pem", "node_modules/old/a.pem", "true"),
+        ("*.pem", "node_modules/new/b.pem", "true"),
+        ("keys/**/*.pem", "keys/c.pem", "cd ../outside; mv keys old; mkdir keys"),
+    ):
+        session = supervise({"hide": [pattern], "read": [own_box.outside]}).session()
+        sh(session, "true")
+        own_box.host(before)
+        own_box.put(name)
+        result = sh(session, f"cat {name}")
+        assert (result.status, result.output["stdout"]) == ("ok", "")
+
+
 def test_a_timeout_ends_the_command_and_keeps_its_output(session):
     for trap in ("", "trap '' TERM;"):
         result = sh(session, f"{trap} echo early; sleep 600.123", timeout=0.5)

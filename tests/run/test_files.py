@@ -169,6 +169,25 @@ def test_hide_takes_files_folders_and_wildcards(box):
     )
 
 
+@pytest.mark.parametrize("trick", ["touch '*.pem'", "chmod 111 node_modules/keys"])
+def test_one_run_cannot_lift_a_wildcard_for_the_next(box, trick):
+    key = box.put("node_modules/keys/a.pem")
+    box.ok(trick, "--hide", "*.pem")
+    assert box.host(f"cat {key}") == DECOY
+    assert box.ok(f"cat {key} || true", "--hide", "*.pem") == ""
+
+
+@pytest.mark.parametrize(("name", "depth"), [("d" * 200, 21), ("d", 1100)], ids=["long", "deep"])
+@pytest.mark.parametrize(("top", "file"), [("src", ".env"), ("node_modules", "a.pem")])
+def test_no_depth_takes_a_secret_past_the_search(box, name, depth, top, file):
+    down = f"import os\nfor name in [{top!r}] + [{name!r}] * {depth}:\n"
+    plant = f"{down} os.mkdir(name); os.chdir(name)\nopen({file!r}, 'w').write({DECOY!r})"
+    read = f"print('started')\n{down} os.chdir(name)\nprint(open({file!r}).read())"
+    assert box.call(box.python, "-c", plant).returncode == 0
+    assert box.call(box.python, "-c", read).stdout.split() == ["started", DECOY]
+    assert box.py(read, *["--hide=*.pem"] * (file != ".env")).stdout == "started\n"
+
+
 def test_a_hide_that_matches_nothing_is_said_aloud_even_when_quiet(box):
     result = box.sh("true", "--hide", "secrest/*")
     assert (result.returncode, result.stderr) == (
