@@ -36,7 +36,7 @@ def rehearse(loaded: Loaded, workspace: str, home: str, resolved: Spec | None = 
         spec = resolved or resolve(request)
         own = loaded.policy.get("tools", {})
         attempt(tools, own, loaded)
-        specs = [spec, *map(resolve, tools(own))]
+        specs = [spec, *map(resolve, {repr(it): it for it in tools(own)}.values())]
     return list(dict.fromkeys(notice for spec in specs for notice in spec.notices))
 
 

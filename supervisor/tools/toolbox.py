@@ -48,6 +48,8 @@ class Toolbox:
         self.output = Output(self.pipeline.credentials, policy.get("max_output", DEFAULT_LIMIT))
         self.helpers = Helpers(core.home)
         self.own: dict[str, Registered] = {}
+        # Tools with the same grants share one, since each scans and watches the workspace.
+        self.pools: dict[str, Pool] = {}
         with located(core.loaded):
             self.pool = Pool(request, self.helpers, self.pipeline)
         try:
@@ -63,8 +65,10 @@ class Toolbox:
         request = narrowed(name, tool, self.policy, self.request, self.pool.survey.spec)
         hosts = tool.get("allow_host")
         network = self.core.network_for(self.policy | NO_WAYS | {"allow_host": hosts or []})
-        with located(self.core.loaded):
-            self.own[name] = Registered(tool, Pool(request, self.helpers, self.pipeline), network)
+        if (key := repr(request)) not in self.pools:
+            with located(self.core.loaded):
+                self.pools[key] = Pool(request, self.helpers, self.pipeline)
+        self.own[name] = Registered(tool, self.pools[key], network)
 
     def bench(self, listing: Listing, reuse: bool = False) -> Bench:
         return Bench(self.pool, self.network, listing, reuse)
@@ -162,7 +166,7 @@ class Toolbox:
         return nullcontext(run)
 
     def close(self) -> None:
-        for pool in (self.pool, *(registered.pool for registered in self.own.values())):
+        for pool in (self.pool, *self.pools.values()):
             pool.close()
         self.helpers.stop()
 

@@ -1,4 +1,5 @@
 import base64
+import glob
 import http.server
 import os
 import socket
@@ -181,6 +182,22 @@ def test_it_cannot_be_wider_than_the_policy(supervise, own_box, wider):
     own_box.put(".env")
     with pytest.raises(CanaryboxError, match="which the policy does not grant"):
         supervise().register("wide", ["true"], **wider)
+
+
+def test_tools_with_the_same_files_share_one_watch_and_keep_their_own_hosts(supervise, server):
+    def watchers():
+        links = (os.path.realpath(it) for it in glob.glob("/proc/self/fd/*"))
+        return sum("inotify" in link for link in links)
+
+    supervisor = supervise({"allow_host": ["127.0.0.1", "127.0.0.2"]})
+    fetch = ["curl", "-s", "--noproxy", "", f"http://127.0.0.1:{server[0][0]}/"]
+    supervisor.register("allowed", fetch, allow_host=["127.0.0.1"])
+    before = watchers()
+    supervisor.register("other", fetch, allow_host=["127.0.0.2"])
+    assert watchers() == before > 0
+    session = supervisor.session()
+    assert "you sent" in session.call("allowed").output["stdout"]
+    assert "--allow-host 127.0.0.1" in session.call("other").output["stdout"]
 
 
 def test_it_gets_none_of_the_folders_that_an_agent_keeps(supervise):
