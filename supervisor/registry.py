@@ -16,13 +16,16 @@ from ..sandbox.paths import entries
 
 FOLDER = "sessions"
 STALE_SECONDS = 60  # far longer than the moment between a file's creation and its lock
+_swept: set[str] = set()  # state folders. A sweep reads every live session's file
 
 
 class Listing:
     def __init__(self, home: str, session: str, **facts: Any) -> None:
         os.makedirs(f"{home}/{FOLDER}", mode=0o700, exist_ok=True)
-        for _ in live_sessions(home):
-            pass  # where nobody runs `ps`, nothing else would clear away what killed ones left
+        if home not in _swept:
+            for _ in live_sessions(home):
+                pass  # where nobody runs `ps`, nothing else would clear away what killed ones left
+            _swept.add(home)
         self.path = f"{home}/{FOLDER}/{session}"
         self.descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         facts = {"session": session, "pid": os.getpid(), "started": time.time(), **facts}
