@@ -5,8 +5,10 @@ A pattern takes the value and no more. What follows it in a script must stay rea
 """
 
 import re
-from collections.abc import Iterator
+from _bisect import insort_right
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import AnyStr
 
 from ...sandbox.scan import is_dotenv
 
@@ -146,31 +148,56 @@ def _patched_into_dotenv(text: str) -> Iterator[tuple[int, int]]:
                 yield hit.span(hit.lastindex or 0)
 
 
+def occurrences(text: AnyStr, values: Iterable[AnyStr]) -> list[tuple[int, int]]:
+    """The start and end of each run of a value's overlapping matches.
+
+    `values` come shortest first, and none is empty.
+    """
+    spans, room = [], len(text)
+    for value in values:
+        if (size := len(value)) > room:
+            break
+        if value not in text:
+            continue  # nearly always, and quicker to learn this way than from `find`
+        start = last = text.find(value)
+        while start >= 0:
+            # The furthest match that overlaps the last one covers all those between them.
+            while (further := text.rfind(value, last + 1, last + 2 * size - 1)) >= 0:
+                last = further
+            spans.append((start, last + size))
+            start = last = text.find(value, last + size)
+    return spans
+
+
 class Redactor:
     def __init__(self) -> None:
-        # Only ever added to or copied, so threads need no lock. A quoted mask marks its entry too.
+        # Threads need no lock: an insertion is one step, and can make a loop over the list meet a
+        # value twice, but never miss one. A quoted mask marks its entry too.
+        self._by_length = [MASK]
         self._known = {MASK}
         # Short ASCII texts that hold no secret. Entries repeat most of theirs.
         self.harmless: set[str] = set()
 
     def add(self, value: str) -> None:
         if value:
-            self._known.add(value)
+            if value not in self._known:
+                insort_right(self._by_length, value, key=len)
+                self._known.add(value)  # only now may another thread take it as done
             self.harmless = set()
+
+    def copy(self) -> "Redactor":
+        other = Redactor()
+        other._known, other._by_length = self._known.copy(), self._by_length.copy()
+        return other
 
     @property
     def longest(self) -> int:
-        return max(map(len, tuple(self._known)), default=0)
+        return len(self._by_length[-1])
 
     def find(self, text: str) -> list[tuple[int, int]]:
         """The start and end of each secret. They may overlap."""
         harmless = self.harmless  # taken first: `add` may run meanwhile
-        spans = []
-        for value in tuple(self._known):
-            start = text.find(value)
-            while start >= 0:
-                spans.append((start, start + len(value)))
-                start = text.find(value, start + 1)
+        spans = occurrences(text, self._by_length)
         lower = text.lower()
         found = {it for mark in _MARKED(lower) for it in _HINTS[mark] if it in lower}
         if found:

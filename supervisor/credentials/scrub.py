@@ -8,7 +8,7 @@ from collections.abc import Collection
 from itertools import accumulate
 from urllib.parse import quote, quote_plus
 
-from ..audit.redact import mask
+from ..audit.redact import mask, occurrences
 
 BREAKS = b"\r\n"
 # A shorter piece of base64 would turn up in unrelated data by chance.
@@ -43,19 +43,15 @@ class Scrubber:
     """Looks past line breaks, since base64, hex dumps and terminals wrap what they print."""
 
     def __init__(self, forms: Collection[str]) -> None:
-        self._forms = {form.encode().translate(None, BREAKS) for form in forms}
+        flat = {form.encode().translate(None, BREAKS) for form in forms}
+        self._forms = sorted(filter(None, flat), key=len)
         longest = max(len(form.encode()) for form in forms)
         # With room for CR LF after every 32 characters.
         self.longest = longest + longest // 16 + 2
 
     def scrub(self, data: bytes, keep: int | None, skip: int = 0) -> bytes:
         flat = data.replace(b"\n", b"").replace(b"\r", b"")
-        spans = []
-        for form in self._forms:
-            start = flat.find(form)
-            while start >= 0:
-                spans.append((start, start + len(form)))
-                start = flat.find(form, start + 1)
+        spans = occurrences(flat, self._forms)
         if not spans:
             return data[skip:][:keep]
         if len(flat) < len(data):

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import subprocess
+import tracemalloc
 from urllib.parse import quote, quote_plus, urlencode
 
 import pytest
@@ -61,6 +62,20 @@ def test_values_that_overlap_both_go(state):
     state.store("one", "decoy-abcdef")
     state.store("two", "abcdef-decoy2")
     assert state.open().scrub(b"<decoy-abcdef-decoy2>") == b"<[REDACTED]>"
+
+
+def test_a_value_that_overlaps_itself_goes_as_one_run_in_little_memory(state):
+    state.store("long", LONG)
+    state.store("pin", "0000")
+    credentials, zeros = state.open(), "0" * 100_001
+    tracemalloc.start()
+    try:
+        assert credentials.scrub(f"<{zeros}>000<0000".encode()) == b"<[REDACTED]>000<[REDACTED]"
+        assert state.log.redactor.find(zeros) == [(0, len(zeros))]
+        assert tracemalloc.get_traced_memory()[1] < 20 * len(zeros)
+    finally:
+        tracemalloc.stop()
+    assert credentials.scrub(b"0000") == MASK
 
 
 def test_no_cut_leaves_the_start_of_a_value(state):
