@@ -104,14 +104,18 @@ class Cleaner:
     def _shrink(self, fields: dict[str, object]) -> dict[str, object]:
         """Shorten the largest fields, as JSON text, until the entry fits."""
         texts = {name: to_json(value).encode() for name, value in fields.items()}
+        size = len(to_json(fields))
         for name in sorted(texts, key=lambda name: -len(texts[name])):
             if len(texts[name]) <= KEPT_PREFIX:
                 break
             prefix = texts[name][:KEPT_PREFIX].decode()
             fields[name] = self._shortened(prefix, texts[name])
-            if len(to_json(fields).encode()) <= LARGEST_ENTRY:
+            size += len(to_json(fields[name])) - len(texts[name])
+            if size <= LARGEST_ENTRY:
                 return fields
-        raise ValueError(f"its {len(fields)} fields come to more than {LARGEST_ENTRY} bytes")
+        raise ValueError(
+            f"even shortened, its {len(fields)} fields come to more than {LARGEST_ENTRY} bytes"
+        )
 
     def _outer_field(self, name: str, value: object) -> object:
         if name in _RESERVED:

@@ -8,7 +8,7 @@ from hashlib import sha256
 import pytest
 from audit.logs import assert_intact, entries, lines
 
-from canarybox.supervisor.audit import AuditLog
+from canarybox.supervisor.audit import AuditError, AuditLog
 from canarybox.supervisor.audit.entry import KEPT_PREFIX, LARGEST_ENTRY, LONGEST_TEXT, Cleaner
 from canarybox.supervisor.audit.redact import Redactor
 
@@ -152,6 +152,14 @@ def test_very_many_small_values_are_shortened_too(home):
     assert (entry["tool"], entry["shortened"]) == ("process.exec", True)
     assert entry["argv"]["$canarybox:shortened"]["prefix"].startswith('["--token=[REDACTED]","0"')
     assert max(map(len, lines(home))) < LARGEST_ENTRY
+
+
+def test_fields_are_shortened_until_the_entry_fits_or_it_is_refused():
+    fields = {f"field{number}": "." * 5000 for number in range(100)}
+    entry = stored(**dict(list(fields.items())[:55]))
+    assert LARGEST_ENTRY - 1000 < len(json.dumps(entry, separators=",:")) <= LARGEST_ENTRY
+    with pytest.raises(AuditError, match="even shortened, its 101 fields"):
+        stored(**fields)
 
 
 def test_any_text_is_stored_without_loss_as_json_that_strict_readers_accept(home):
