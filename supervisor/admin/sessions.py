@@ -10,32 +10,47 @@ import psutil
 
 from ...sandbox.environment import INHERITED
 from ..audit.entry import Cleaner
-from ..audit.redact import MASK
+from ..audit.redact import MASK, Redactor
 from ..core import SHORTEST_SECRET
 from ..credentials import Credentials
 from ..registry import live_sessions
 from .dry import DryLog
 
 SET_BY_FLAG = r"\x00--env[\x00=]([^\x00=]+)=([^\x00]*)"
+Children = dict[int, list[psutil.Process]]
 
 
 def snapshot(home: str) -> list[dict[str, Any]]:
     """Oldest first."""
     sessions = sorted(live_sessions(home), key=lambda facts: facts["started"])
-    return [describe(home, facts) for facts in sessions]
+    if not sessions:
+        return []
+    vault = DryLog(home)
+    Credentials(home, {}, vault.as_log())  # teaches it the vault's values
+    children = children_by_parent()
+    return [describe(facts, vault.redactor.copy(), children) for facts in sessions]
 
 
-def describe(home: str, facts: dict[str, Any]) -> dict[str, Any]:
-    log = DryLog(home)
-    Credentials(home, {}, log.as_log())  # teaches it the vault's values
+def children_by_parent() -> Children:
+    """`Process.children` would read all of /proc again for each sandbox."""
+    children: Children = {}
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            children.setdefault(process.ppid(), []).append(process)
+    return children
+
+
+def describe(facts: dict[str, Any], redactor: Redactor, children: Children) -> dict[str, Any]:
     with suppress(psutil.Error):
         # A command can clear its environment, but not that of its supervisor, nor the flags.
         supervisor = psutil.Process(facts["pid"])
-        learn(log, dict(re.findall(SET_BY_FLAG, "\0".join(supervisor.cmdline()))))
-        learn(log, supervisor.environ())
-    processes = [row for init in facts.pop("inits") for row in sandbox(init, facts["pid"], log)]
+        learn(redactor, dict(re.findall(SET_BY_FLAG, "\0".join(supervisor.cmdline()))))
+        learn(redactor, supervisor.environ())
+    inits = facts.pop("inits")
+    processes = [row for init in inits for row in sandbox(init, facts["pid"], redactor, children)]
     # Only now, since one process may show what another holds in its environment.
-    cleaner = Cleaner(log.redactor)
+    cleaner = Cleaner(redactor)
     for row in processes:
         row["argv"] = cleaner.value(row["argv"])
     return {
@@ -48,15 +63,19 @@ def describe(home: str, facts: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def sandbox(pid: int, supervisor: int, log: DryLog) -> Iterator[dict[str, Any]]:
+def sandbox(
+    pid: int, supervisor: int, redactor: Redactor, children: Children
+) -> Iterator[dict[str, Any]]:
     try:
         init = psutil.Process(pid)
         # The number may have been reused, or may come from another PID namespace.
         if supervisor not in (parent.pid for parent in init.parents()):
             return
-        members, ours = [init, *init.children(recursive=True)], init.cmdline()
+        members, ours = [init], init.cmdline()
     except psutil.Error:
         return
+    for member in members:
+        members += children.pop(member.pid, ())  # taken out, as reused numbers could form a loop
     # A process that is exiting has no command line, and its forks could then not be told apart.
     for process in members if ours else ():
         with suppress(psutil.Error), process.oneshot():
@@ -70,26 +89,26 @@ def sandbox(pid: int, supervisor: int, log: DryLog) -> Iterator[dict[str, Any]]:
                 "threads": process.num_threads(),
                 "cpu_seconds": round(seconds, 2),
                 "rss_bytes": process.memory_info().rss,
-                **identity(process, process == init, ours, log),
+                **identity(process, process == init, ours, redactor),
             }
 
 
 def identity(
-    process: psutil.Process, is_init: bool, ours: list[str], log: DryLog
+    process: psutil.Process, is_init: bool, ours: list[str], redactor: Redactor
 ) -> dict[str, Any]:
     # Until it execs, a fork shows the supervisor's command line, with any `--env NAME=VALUE`.
     if is_init or (argv := process.cmdline()) == ours:
         return {"role": "init" if is_init else "helper", "argv": None}
     try:
-        learn(log, process.environ())
+        learn(redactor, process.environ())
     except psutil.AccessDenied:
         argv = [MASK]  # its secrets are unknown, so any word could be one
     return {"role": "command", "argv": argv}
 
 
-def learn(log: DryLog, environment: Mapping[str, str]) -> None:
+def learn(redactor: Redactor, environment: Mapping[str, str]) -> None:
     """The log scrubs what a policy passes on. From outside, any unusual variable may be that."""
     for name, value in environment.items():
         is_path = value.startswith("/") and os.path.lexists(value)
         if len(value) >= SHORTEST_SECRET and name not in INHERITED and not is_path:
-            log.scrub(value)
+            redactor.add(value)
