@@ -19,7 +19,7 @@ from .options import Parser
 from .output import printable
 
 SHOWN_ID = 12  # as in `audit show`
-PIPE_WIDTH = 1 << 16  # so that grep finds each process on one line
+PIPE_WIDTH = 200  # enough for every column but the command
 
 
 def build_parser() -> Parser:
@@ -43,11 +43,19 @@ def main(arguments: list[str]) -> int:
 def show(sessions: list[dict[str, Any]]) -> None:
     names = ("session", "user", "age", "pid", "cpu", "memory")
     columns = [Column(name, no_wrap=True, max_width=20) for name in names]
-    table = Table(*columns, Column("command", overflow="fold"), box=None, pad_edge=False)
+    table = Table(*columns, box=None, pad_edge=False)
+    # In a pipe, grep must find each process on one line. The commands then stay out of the table,
+    # which would pad every row to the longest of them.
+    if is_terminal := sys.stdout.isatty():
+        table.add_column("command", overflow="fold")
+    commands = ["command"]
 
     def add(*cells: object, style: str = "") -> None:
+        texts = [printable(text_of(cell)) for cell in cells]
+        if not is_terminal:
+            commands.append(texts.pop())
         # As Text, so that an agent's `[red]` is not taken for markup.
-        table.add_row(*(Text(printable(text_of(cell))) for cell in cells), style=style)
+        table.add_row(*map(Text, texts), style=style)
 
     for session in sessions:
         age = str(timedelta(seconds=max(int(time.time() - session["started"]), 0)))
@@ -59,11 +67,13 @@ def show(sessions: list[dict[str, Any]]) -> None:
             words = process["argv"]
             line = f"({process['role']})" if words is None else shlex.join(map(text_of, words))
             add("", "", "", *usage(process), line)
-    console = Console(width=None if sys.stdout.isatty() else PIPE_WIDTH)
+    console = Console(width=None if is_terminal else PIPE_WIDTH)
     with console.capture() as captured:
         console.print(table)
-    # One long command line would pad every other row to its width.
-    text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    lines = captured.get().splitlines()
+    if not is_terminal:
+        lines = [f"{line}  {command}" for line, command in zip(lines, commands, strict=True)]
+    text = "".join(f"{line.rstrip()}\n" for line in lines)
     sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 
