@@ -1,11 +1,13 @@
 """Passes over the log. They run in worker processes: a thread would hold the interpreter's lock."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from ..audit.query import Query, read
+from ..audit.chain import seq_of
+from ..audit.query import Entry, Query
 from ..audit.verdict import Verdict
 from ..audit.verify import Reading
 
@@ -35,19 +37,24 @@ def verify(home: str, keys: Sequence[str]) -> Verdict:
 def page(home: str, keys: Sequence[str], session: str | None, filters: Filters) -> Page:
     """Reads on past a full page, since only the log's end shows that none of it was cut."""
     reading = Reading(home, keys=keys)
+    unfiltered = Query(session)
     query = Query(session, filters.user, filters.tool, filters.status, filters.event)
+
+    def exactly(entries: Iterator[Entry]) -> Iterator[Entry]:
+        # A query takes the start of an id, which could mix two sessions.
+        return (entry for entry in entries if session in (None, entry.fields.get("session")))
+
     events: list[dict[str, Any]] = []
     size, more, is_known = 0, False, session is None
-    for line, fields, _ in read(reading, query):
-        # A query takes the start of an id, which could mix two sessions.
-        if session not in (None, fields.get("session")):
+    for lines in reading.lines(unfiltered.narrow):
+        is_known = is_known or any(exactly(unfiltered.choose(lines)))
+        if more:
             continue
-        is_known = True
-        if fields["seq"] <= filters.after:
-            continue
-        if not (more := len(events) == filters.limit or size >= PAGE_BYTES):
+        cut = bisect_right(lines, filters.after, key=seq_of)
+        query.pass_over(lines[:cut])
+        for line, fields, _ in exactly(query.choose(query.narrow(lines[cut:]))):
+            if more := len(events) == filters.limit or size >= PAGE_BYTES:
+                break
             events.append(fields)
             size += len(line)
-    if not is_known and (filters.user, filters.tool, filters.status, filters.event) != (None,) * 4:
-        is_known = page(home, keys, session, Filters(limit=1)).is_known
     return Page(events, more, is_known, reading.verdict)

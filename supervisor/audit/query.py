@@ -88,6 +88,12 @@ class Query:
                 self.matched += 1
                 yield Entry(line, fields, user)
 
+    def pass_over(self, lines: list[bytes]) -> None:
+        """In place of `choose`, for lines that only count for saying whose a session is."""
+        if self.user is not None:
+            for _ in self.choose(_holding(b'"event":"session_start"', lines)):
+                pass
+
     def _matches(self, fields: dict[str, Any], user: object) -> bool:
         session, tool = fields.get("session"), fields.get("tool")
         return (

@@ -9,7 +9,7 @@ import psutil
 from harness import DECOY, ROOT, is_alive, wait_for
 from prometheus_client.parser import text_string_to_metric_families
 
-from canarybox.supervisor.admin import recorder, tally
+from canarybox.supervisor.admin import reading, recorder, tally
 from canarybox.supervisor.audit import AuditLog
 
 VERIFY = "/api/admin/credentials/audit/verify"
@@ -172,6 +172,15 @@ def test_events_come_by_session_and_in_pages(own_box, serve):
     assert client.get("/api/admin/events?event=row").json()["events"] == rows
     assert client.get(f"{path}?status=denied").json()["events"] == []
     assert client.get("/api/admin/sessions/a/events").status_code == 404
+
+
+def test_a_later_page_knows_whose_a_session_is(own_box):
+    starts = [{"event": "session_start", "session": it, "user_id": f"u-{it}"} for it in "ab"]
+    write(own_box, *starts, *({"event": "row", "session": it} for it in "ababa"))
+    rows = own_box.entries("row")
+    filters = reading.Filters(after=rows[0]["seq"], limit=1, user="u-a")
+    page = reading.page(str(own_box.state), [], None, filters)
+    assert (page.events, page.more, page.verdict.ok) == ([rows[2]], True, True)
 
 
 def test_an_answer_counts_only_for_the_hash_that_it_names_and_only_once(own_box, serve):
