@@ -161,8 +161,12 @@ class Session(Closing):
     def __init__(self, supervisor: Supervisor, caller: Caller, reuse: bool) -> None:
         self._supervisor, self._caller = supervisor, caller
         self._toolbox = supervisor._toolbox
-        self._closing = Flag()
-        self._listing = supervisor._core.open_session(caller, self._toolbox.pool.survey.spec)
+        self._closing = flag_to("open a session")
+        try:
+            self._listing = supervisor._core.open_session(caller, self._toolbox.pool.survey.spec)
+        except BaseException:
+            self._closing.close()  # or it would last as long as the caller keeps the error
+            raise
         self._bench = self._toolbox.bench(self._listing, reuse)
         self._calls = 0
         self._idle = threading.Condition()
@@ -192,7 +196,7 @@ class Session(Closing):
         self, tool: str, arguments: Mapping[str, Any] | None = None, *, tokens: Any = None
     ) -> Result:
         """Like `call`. Cancelling the task ends the command."""
-        cancel = Flag()
+        cancel = flag_to("start a call")
         try:
             return await in_thread(lambda: self._call(tool, arguments, tokens, cancel))
         finally:
@@ -234,6 +238,13 @@ class Session(Closing):
                 self._bench.close()
             finally:
                 self._supervisor._core.close_session(self._caller, self._listing)
+
+
+def flag_to(purpose: str) -> Flag:
+    try:
+        return Flag()
+    except OSError as error:
+        raise CanaryboxError(f"cannot {purpose}: {error.strerror}") from error
 
 
 def from_mapping(name: str, content: Mapping[str, Any]) -> Loaded:

@@ -3,6 +3,7 @@ import gc
 import hashlib
 import json
 import os
+import resource
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -286,6 +287,17 @@ def test_what_the_log_could_not_hold_is_refused_before_it_runs(session, own_box)
         session.call("filesystem.write", write).action == own_box.entries("tool_end")[0]["action"]
     )
     assert not (own_box.work / "ran").exists()
+
+
+def test_a_lack_of_descriptors_is_named(supervise):
+    supervisor, limits = supervise(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    supervisor.session().close()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        with pytest.raises(CanaryboxError, match="cannot open a session: Too many open files"):
+            supervisor.session(user_id="u1")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_a_supervisor_that_is_never_closed_still_ends_its_sessions(own_box):
