@@ -1,7 +1,6 @@
 """A wrapped command's way through the pipeline, from its proposal to the last log entry."""
 
 import os
-import resource
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -20,6 +19,7 @@ from ..pipeline.stages import Tool
 from ..sandboxes.lease import Lease
 from ..sandboxes.remote import Launching
 from ..state import user_name
+from ..threads import raise_descriptor_limit
 from .job import Job
 from .standby import stand_by
 from .wrapper import SOCKET, Outcome, Receipt, Wrapper
@@ -33,10 +33,7 @@ TIMED_OUT, REFUSED = 124, 125
 class Course:
     def __init__(self, wrapper: Wrapper, terminal: list[int]) -> None:
         self.wrapper, self.policy = wrapper, wrapper.loaded.policy
-        # The gate holds a descriptor for each process inside, whose own limit is set already.
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2
-        )
+        raise_descriptor_limit()  # the helper is forked already, and keeps the caller's
         await_log(wrapper.home, wrapper.say)  # before `Job` blocks the signals that end a wait
         self.job = wrapper.job = Job(terminal)
         # As the very bytes that we were given, whatever the locale made of them.
