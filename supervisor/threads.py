@@ -1,4 +1,4 @@
-"""Starting threads, waking them, and waiting, and the descriptors that this takes."""
+"""Starting threads, waking them, and waiting."""
 
 import _thread
 import os
@@ -27,13 +27,6 @@ def start_quietly(work: Callable[..., None], *arguments: object) -> bool:
     except RuntimeError:
         return False
     return True
-
-
-def raise_descriptor_limit() -> None:
-    """The gate holds a descriptor for each process inside. Only for a process that is all ours."""
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
 
 
 class Flag:

@@ -5,7 +5,7 @@ A pattern takes the value and no more. What follows it in a script must stay rea
 """
 
 import re
-from _bisect import insort_right
+from bisect import insort_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import AnyStr

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 from ...sandbox.errors import CanaryboxError
+from ..descriptors import raise_descriptor_limit
 from ..mcp.streams import Client
 from .options import Parser, load_policy
 from .output import say
@@ -73,6 +74,7 @@ def serve_tools(parser: Parser, options: argparse.Namespace) -> int:
         raise CanaryboxError(
             f"--tools needs version 2 of the MCP SDK ({error}). Run: {fix}"
         ) from error
+    raise_descriptor_limit()
     with (
         Supervisor(loaded, tell=say) as supervisor,
         supervisor.session(options.user_id, agent=options.agent, for_model=True) as session,

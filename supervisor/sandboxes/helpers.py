@@ -11,6 +11,7 @@ from ...sandbox.channel import Channel
 from ...sandbox.errors import LayerError
 from ...sandbox.handle import Sandbox
 from ...sandbox.spec import Spec
+from ..descriptors import restore_descriptor_limit
 from .imports import writable_entries
 from .remote import answer, ask
 
@@ -51,6 +52,7 @@ class Helper:
             raise
         finally:
             theirs.close()
+        restore_descriptor_limit(self.process.pid)
 
     def ask(self, spec: Spec) -> tuple[Proof, Sandbox | None]:
         is_new = not self.process

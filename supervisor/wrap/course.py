@@ -13,13 +13,13 @@ from ..action import propose
 from ..agent.service import Service
 from ..audit.files import await_log
 from ..core import Core
+from ..descriptors import raise_descriptor_limit
 from ..pipeline.agents import choose
 from ..pipeline.call import Call, Caller, Denied, Result, new_session_id
 from ..pipeline.stages import Tool
 from ..sandboxes.lease import Lease
 from ..sandboxes.remote import Launching
 from ..state import user_name
-from ..threads import raise_descriptor_limit
 from .job import Job
 from .standby import stand_by
 from .wrapper import SOCKET, Outcome, Receipt, Wrapper

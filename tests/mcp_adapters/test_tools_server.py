@@ -93,6 +93,17 @@ def test_an_unknown_tool_is_a_protocol_error_and_is_logged(own_box, connect, too
     assert [entry["status"] for entry in own_box.entries("tool_end")] == ["error", "ok"]
 
 
+def test_the_server_raises_its_descriptor_limit_but_not_its_commands(connect, tools_command):
+    script = "ulimit -n; for n in $(seq 100); do sleep 600 & done; sleep 0.5"
+
+    async def run():
+        async with connect("prlimit", "--nofile=80:", *tools_command()) as client:
+            return await client.call_tool("process_exec", {"argv": ["sh", "-c", script]})
+
+    output = asyncio.run(run()).structured_content
+    assert (output["status"], output["stdout"]) == ("ok", "80\n")
+
+
 def sleeper(box):
     return {"argv": ["sh", "-c", "touch started; sleep 600; :", f"{box.base}-sleeper"]}
 
