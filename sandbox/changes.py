@@ -3,6 +3,7 @@
 import os
 
 from . import inotify, landlock
+from .grants import find_home
 from .inotify import (
     IN_ATTRIB,
     IN_CREATE,
@@ -15,8 +16,9 @@ from .inotify import (
     IN_Q_OVERFLOW,
 )
 from .newcomers import Newcomers
+from .own import kept_matches
 from .paths import version
-from .patterns import ANY_DEPTH, expand, matching, parts_of
+from .patterns import ANY_DEPTH, Expansion, expand_for, matching, parts_of
 from .resolve import resolve
 from .scan import INSTALLED, is_dotenv
 from .spec import Request
@@ -29,13 +31,14 @@ class Matches:
     """What the `hide` patterns match. A whole tree is walked again only once it has changed."""
 
     def __init__(self, request: Request, events: int) -> None:
-        self.workspace, self.events = request.workspace, events
+        self.request, self.events, self.home = request, events, find_home()[0]
         self.deep = [given for given in request.hide if ANY_DEPTH in parts_of(given)]
         self.shallow = {*request.hide}.difference(self.deep)
         self.parts = {part for given in self.deep for part in parts_of(given)} - {ANY_DEPTH}
-        self.walked: dict[str, list[str]] | None = None
+        self.walked: Expansion | None = None
 
-    def now(self) -> dict[str, list[str]]:
+    def now(self) -> object:
+        request = self.request
         if (walked := self.walked) is None:
             watches: list[int] = []
             # A link's target can be replaced unseen, so its watch fails, and no result is kept.
@@ -44,9 +47,10 @@ class Matches:
             def visit(folder: str) -> None:
                 watches.append(inotify.add_watch(self.events, folder, mask))
 
-            walked = expand(self.deep, self.workspace, visit)
+            walked = expand_for(request, self.deep, visit)
             self.walked = walked if min(watches, default=0) >= 0 else None
-        return walked | expand(self.shallow, self.workspace)
+        copies = [kept_matches(given, request, self.home) for given in request.hide]
+        return walked, expand_for(request, self.shallow), copies
 
     def hear(self, mask: int, name: str) -> None:
         if mask & (IN_ISDIR | IN_Q_OVERFLOW) or any(matching([name], it) for it in self.parts):
@@ -82,6 +86,7 @@ class Survey:
             newcomers.folders.add(folder)
 
         self.spec, self.newcomers = resolve(self.request, visit), newcomers
+        self.guarded = {*self.spec.vacant, *(mask.path for mask in self.spec.hidden)}
         self.marks = (hidden, self.fingerprint())
 
     def watch(self, folder: str) -> None:
@@ -110,7 +115,7 @@ class Survey:
         if mask & IN_ISDIR:
             return name not in INSTALLED
         is_found = name in (".git", "HEAD") or is_dotenv(name)
-        return is_found or f"{folder}/{name}" in self.spec.vacant
+        return is_found or f"{folder}/{name}" in self.guarded
 
     def fingerprint(self) -> list[object]:
         """What the spec rests on outside the watched folders."""

@@ -5,8 +5,11 @@ a plain `git status` in the repository above, once that lists it as a submodule.
 """
 
 import os
+import stat
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 
 from . import kernel
 from .errors import CanaryboxError
@@ -32,12 +35,21 @@ class Newcomers:
     def disarm(self, spec: Spec, is_stirred: bool = True) -> Iterator[Finding]:
         """Call once the sandbox's processes are gone. Unless stirred, no folder has a new name."""
         skip = {*self.folders, *spec.absent, *(mask.path for mask in spec.hidden)}
-        changed = filter(self.has_changed, self.folders if is_stirred else ())
-        found = scan(changed, skip, can_search=is_listable)  # as deep as git itself can go
-        pending = [
-            *map(locate, (*spec.repositories, *found.repositories)),
-            *(Repository("", gitdir, gitdir) for gitdir in found.bare),
-        ]
+        with ExitStack() as undo:
+            # It goes as deep as git itself can. In sorted order, a folder opens before those in it.
+            enter = partial(opened, spec, undo)
+            folders = sorted(self.folders) if is_stirred else ()
+            changed = [folder for folder in folders if self.has_changed(folder) and enter(folder)]
+            found = scan(changed, skip, can_search=enter)
+            for dot_git in found.repositories:
+                enter(dot_git)
+            pending = [
+                *map(locate, (*spec.repositories, *found.repositories)),
+                *(Repository("", gitdir, gitdir) for gitdir in found.bare),
+            ]
+            yield from self.disarm_all(pending, spec)
+
+    def disarm_all(self, pending: list[Repository], spec: Spec) -> Iterator[Finding]:
         seen = set()
         for repository in pending:
             if repository in seen:
@@ -62,6 +74,30 @@ class Newcomers:
         if self.gitlinks.get(repository, [None])[0] != index:
             self.gitlinks[repository] = index, read_gitlinks(repository.worktree, repository.gitdir)
         return self.gitlinks[repository][1]
+
+
+def opened(spec: Spec, undo: ExitStack, folder: str) -> bool:
+    """Whether it can be listed. One that a command may have shut behind itself opens for now."""
+    if is_listable(folder):
+        return True
+    from .access import Levels
+
+    with suppress(OSError):
+        mode = os.lstat(folder).st_mode
+        if stat.S_ISDIR(mode) and Levels(spec).of(folder).level == "write":
+            set_mode(folder, mode | stat.S_IRWXU)
+            undo.callback(set_mode, folder, mode)
+    return is_listable(folder)
+
+
+def set_mode(folder: str, mode: int) -> None:
+    # It may be another user's, or another sandbox may have removed it.
+    with suppress(OSError):
+        handle = kernel.open_exact(folder)
+        try:
+            os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(mode))
+        finally:
+            os.close(handle)
 
 
 def in_real_folder(path: str) -> str:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 
 from .errors import CanaryboxError
-from .paths import nearest, trace, within
-from .patterns import expand
+from .paths import nearest, shut, trace, within
+from .patterns import expand, parts_of, past
 from .spec import Mask, Request
 from .view import View
 
@@ -56,9 +56,14 @@ def keep(view: View, request: Request, home: str, notices: list[str]) -> dict[st
 def kept_matches(given: str, request: Request, home: str) -> list[str]:
     """What a `hide` pattern matches among the copies, which may have outlived their originals."""
     pattern = os.path.normpath(home + given[1:] if given.startswith("~/") else given)
-    top = nearest(pattern, request.kept) if pattern.startswith("/") else None
-    if not top or top == pattern:
-        return []
-    store = request.kept[top]
-    (matches,) = expand([f".{pattern.removeprefix(top)}"], store).values()
-    return [f"{top}/{os.path.relpath(match, store)}" for match in matches]
+    matches: list[str] = []
+    for top, store in request.kept.items() if pattern.startswith("/") else ():
+        left = {parts_of(pattern)}
+        for name in top.split("/")[1:]:
+            left = {rest for parts in left for rest in past(parts, name)}
+        found, unsearched = expand(("/".join((".", *parts)) for parts in left), store)
+        copies = {shut(path) or path for paths in (*found.values(), unsearched) for path in paths}
+        # To hide the kept folder itself is to hide the host's, for which the store stands in.
+        names = {os.path.relpath(path, store) for path in copies} - {"."}
+        matches += (f"{top}/{name}" for name in sorted(names))
+    return matches

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 from . import landlock, layers
 from .environment import inherited, requested
-from .errors import GrantError, LayerError
+from .errors import CanaryboxError, GrantError, LayerError
 from .git import Guard, Repository, enclosing, locate, points_back, settings_of
 from .gitconfig import Setting, asking
 from .gitsecrets import hide_credentials
 from .gitview import git_environment, git_files
 from .grants import absolute, bind_for, find_home, grant
 from .own import keep, kept_matches, place_files
-from .paths import entries, lineage, nearest, parent, trace, within
-from .patterns import expand
+from .paths import entries, is_too_deep, lineage, nearest, parent, trace, within
+from .patterns import expand_for
 from .protection import Protector
 from .scan import Findings, scan
 from .spec import Mask, Request, Spec
@@ -72,6 +72,7 @@ def resolve(request: Request, visit: Callable[[str], None] = lambda folder: None
     if not abi:
         sealed += without_landlock(view, found, missing)
 
+    files_shown = (bind.path for bind in view.binds if not bind.is_dir)
     spec = Spec(
         workspace=request.workspace,
         home=home,
@@ -89,7 +90,7 @@ def resolve(request: Request, visit: Callable[[str], None] = lambda folder: None
         pinned=sorted(view.pinned),
         vacant=sorted(view.vacant),
         listeners=listeners,
-        anchors=[*view.named, *view.hidden, *(b.path for b in view.binds if not b.is_dir)],
+        anchors=[*view.named, *view.hidden, *view.followed, *files_shown],
         sources=sorted(view.sources),
         repositories=[path for path in found.repositories if view.writable(parent(path))],
         lifted=[path for path, writable in view.named.items() if writable],
@@ -128,6 +129,7 @@ def search(
     skip = {*view.layers, *roots, *reads, *request.secret}
     found, more = scan(roots, skip, visit), scan(reads, skip, visit, MOST_READ_NAMES)
     found.secrets.extend(more.secrets)
+    found.unsearched.extend(more.unsearched)
     found.sockets.extend(more.sockets)
     found.bare.extend([*more.bare, *(locate(dot_git).common for dot_git in more.repositories)])
     if more.unseen:
@@ -170,15 +172,35 @@ def hide(view: View, request: Request, found: Findings, notices: list[str]) -> N
             view.hide(path)
     for given in request.hide:
         absolute(given, request.workspace)
+    expansion = expand_for(request, request.hide)
+    for folder in sorted({*found.unsearched, *expansion.unsearched}):
+        hide_unsearched(view, folder, notices)
     shown = (*view.named, *view.layers) if request.hide else ()
     ways = {way for path in shown for way in lineage(path)}
-    for given, matches in expand(request.hide, request.workspace).items():
+    for given, matches in expansion.matches.items():
         if not matches and not kept_matches(given, request, find_home()[0]):
             notices.append(f"hide: '{given}' matches nothing")
         for match in matches:
             hide_named(view, given, match, ways)
     for path in request.secret:
         view.hide(path)
+
+
+def hide_unsearched(view: View, folder: str, notices: list[str]) -> None:
+    """A granted folder cannot be hidden. If it is ours, an earlier command may have shut it."""
+    real = trace(folder)[0]
+    if real not in view.named:
+        view.hide(folder)
+    elif is_too_deep(real):
+        raise CanaryboxError(f"cannot search {real} for files to hide: it lies too deep")
+    elif os.stat(real).st_uid == os.geteuid():
+        from shlex import quote
+
+        raise CanaryboxError(
+            f"cannot search {real} for files to hide. Run: chmod u+rx {quote(real)}"
+        )
+    else:
+        notices.append(f"{real} cannot be listed, so it was not searched for files to hide")
 
 
 def hide_named(view: View, given: str, path: str, ways: set[str]) -> None:

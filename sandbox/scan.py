@@ -18,6 +18,7 @@ class Findings(NamedTuple):
     repositories: list[str]  # each `.git`, whether folder, file or link
     bare: list[str]  # repositories with no worktree
     sockets: list[str]
+    unsearched: list[str]  # folders that a command could get into
     unseen: deque[str]
 
 
@@ -49,13 +50,13 @@ def scan(
 
     Level by level, so that after `most` names it is the deepest folders that are left.
     """
-    found = Findings([], [], [], [], deque(roots))
+    found = Findings([], [], [], [], [], deque(roots))
     pending = found.unseen
     while pending and most > 0:
         folder = pending.popleft()
         if not can_search(folder):
             if os.path.isdir(folder) and could_enter(folder):
-                found.secrets.append(folder)
+                found.unsearched.append(folder)
             continue
         visit(folder)
         listing = entries(folder)

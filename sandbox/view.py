@@ -16,6 +16,7 @@ class View:
         self.links: dict[str, str] = {}
         self.hidden: dict[str, Mask] = {}
         self.absent: set[str] = set()
+        self.followed: set[str] = set()  # paths to hide that go by a link, which may be repointed
         self.protected: set[str] = set()
         # The value is whether it leads to something protected, and not only to something hidden.
         self.pinned: dict[str, bool] = {}
@@ -107,7 +108,9 @@ class View:
 
         Otherwise `chmod 0` in one run would keep a path from being guarded in the next.
         """
-        real = trace(path)[0]
+        real, links = trace(path)
+        if links:
+            self.followed.add(path)
         real = shut(real) or real
         try:
             is_dir = stat.S_ISDIR(os.stat(real).st_mode)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ...sandbox.access import Levels
 from ...sandbox.paths import lineage, nearest, parent, trace, within
-from ...sandbox.patterns import expand
+from ...sandbox.patterns import expand_for
 from ...sandbox.plan import DEVICE_LINKS, DEVICES
 from ...sandbox.scan import is_dotenv
 from ...sandbox.spec import OWN, Request, Spec
@@ -47,7 +47,7 @@ class Paths:
     def hide_rules(self) -> dict[str, Grant]:
         return {
             trace(match)[0]: Grant("hide", given)
-            for given, matches in expand(self.request.hide, self.spec.workspace).items()
+            for given, matches in expand_for(self.request, self.request.hide).matches.items()
             for match in matches
         }
 

@@ -28,11 +28,12 @@ def fitted(request: Request, policy: "Fittings", state: str) -> Request:
 
 def stock(request: Request, policy: "Fittings") -> None:
     """Makes the stores of a fitted request, and copies the user's files into them."""
-    named = expand(request.hide, request.workspace).values()
+    seeds = [inside("seed", given) for given in policy.get("seed", ())]
+    named = expand(request.hide, request.workspace, seeds).matches.values()
     hidden = {trace(path)[0] for paths in (*named, request.secret) for path in paths}
     open_stores(request.kept)
     seed(
-        [inside("seed", given) for given in policy.get("seed", ())],
+        seeds,
         request.kept,
         lambda real: bool(nearest(real, hidden)) or is_dotenv(os.path.basename(real)),
     )

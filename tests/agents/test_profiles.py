@@ -210,11 +210,12 @@ def test_a_hard_link_is_no_way_into_a_protected_file(box, path):
     assert (box.ok(script, *CLAUDE), box.host(script)) == ("", "wrote\n")
 
 
-def test_a_pattern_hides_a_copy_whose_original_is_gone(own_box):
+@pytest.mark.parametrize("pattern", ["~/.claude/skills/*/key.txt", "~/**/key.*", "~/.c*/*/a/*"])
+def test_a_pattern_hides_a_copy_whose_original_is_gone(own_box, pattern):
     key = own_box.put(own_box.home / ".claude/skills/a/key.txt")
     assert own_box.ok(f"cat {key}", *CLAUDE) == DECOY
     key.unlink()
-    result = own_box.sh(f"cat {key}", *CLAUDE, "--hide", "~/.claude/skills/*/key.txt")
+    result = own_box.sh(f"cat {key}", *CLAUDE, "--hide", pattern)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 

@@ -107,6 +107,16 @@ def test_a_wildcard_is_followed_among_packages_and_behind_a_link(supervise, own_
         assert (result.status, result.output["stdout"]) == ("ok", "")
 
 
+@pytest.mark.parametrize("name", [".env", "a.pem"])
+def test_a_hidden_links_later_target_is_hidden_too(supervise, own_box, name):
+    own_box.host(f"ln -s later {name}")
+    session = supervise({"hide": ["*.pem"]}).session()
+    sh(session, "sleep 0.1")
+    own_box.put("later")
+    result = sh(session, f"cat {name}")
+    assert (result.status, result.output["stdout"]) == ("ok", "")
+
+
 def test_a_timeout_ends_the_command_and_keeps_its_output(session):
     for trap in ("", "trap '' TERM;"):
         result = sh(session, f"{trap} echo early; sleep 600.123", timeout=0.5)

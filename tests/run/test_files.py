@@ -169,12 +169,29 @@ def test_hide_takes_files_folders_and_wildcards(box):
     )
 
 
-@pytest.mark.parametrize("trick", ["touch '*.pem'", "chmod 111 node_modules/keys"])
+@pytest.mark.parametrize("trick", ["chmod 111 node_modules/keys", "touch '*.pem'"])
 def test_one_run_cannot_lift_a_wildcard_for_the_next(box, trick):
     key = box.put("node_modules/keys/a.pem")
     box.ok(trick, "--hide", "*.pem")
     assert box.host(f"cat {key}") == DECOY
     assert box.ok(f"cat {key} || true", "--hide", "*.pem") == ""
+
+
+def test_a_command_that_shuts_the_workspace_does_not_keep_the_next_search_out(box):
+    box.put(".env")
+    box.ok("chmod 111 .")
+    assert box.host("cat .env") == DECOY
+    if box.uid:
+        assert_refused(box.sh("cat .env"), f"chmod u+rx {box.work}")
+    else:
+        assert box.sh("cat .env").stdout == ""
+
+
+def test_a_wildcard_reaches_the_workspace_through_a_folder_that_cannot_be_listed(box):
+    secret = box.put("secret")
+    box.base.chmod(0o311)
+    assert box.ok("cat secret") == DECOY
+    assert box.ok("cat secret", "--hide", f"{box.base}/*/{secret.name}") == ""
 
 
 @pytest.mark.parametrize(("name", "depth"), [("d" * 200, 21), ("d", 1100)], ids=["long", "deep"])

@@ -52,6 +52,21 @@ def test_a_new_repository_cannot_make_git_status_run_a_program(box, folder, arm)
     assert not runs_outside(box, mark)
 
 
+@pytest.mark.parametrize(("shut", "left"), [("0 .git .", 0), ("0 .git", 0o755), ("311 .", 0o311)])
+def test_nor_can_one_that_the_command_shuts_behind_itself(box, shut, left):
+    box.work.chmod(0o755)
+    mark = box.outside / "mark"
+    script = f"git init -q; {MONITOR.format('.', mark)}; chmod {shut}"
+    box.host(script, cwd=box.outside)
+    box.host(f"chmod 755 {box.outside} {box.outside}/.git; git -C {box.outside} status")
+    mark.unlink()
+
+    assert "move it back" in box.sh(script).stderr
+    assert box.work.stat().st_mode & 0o777 == left
+    box.host(f"chmod 755 {box.work} {box.work}/.git", cwd=box.home)
+    assert not runs_outside(box, mark)
+
+
 def test_it_cannot_be_armed_over_several_runs(box):
     mark = box.outside / "mark"
     box.repository()

@@ -26,7 +26,7 @@ def test_one_walk_finds_what_a_glob_for_each_would(tree):
     patterns = [*PATTERNS, f"{tree}/a/*/*.pem"]
     expected = {it: sorted(map(str, tree.glob(it.removeprefix(f"{tree}/")))) for it in patterns}
     assert sum(map(bool, expected.values())) == len(patterns) - 2
-    assert expand(patterns, str(tree)) == expected
+    assert expand(patterns, str(tree)) == (expected, set())
 
 
 @pytest.mark.parametrize(
@@ -42,11 +42,11 @@ def test_one_walk_finds_what_a_glob_for_each_would(tree):
 def test_slashes_and_brackets(tree, pattern, expected):
     (tree / "[id]").mkdir()
     (tree / "[id]/k.pem").touch()
-    found = expand([pattern], str(tree))[pattern]
+    found = expand([pattern], str(tree)).matches[pattern]
     assert [os.path.relpath(path, tree) for path in found] == expected
 
 
 def test_many_patterns_look_in_each_folder_once(tree):
     visited = []
-    expand(["*.pem", "*.key", "*.p12"], str(tree), visited.append)
+    expand(["*.pem", "*.key", "*.p12"], str(tree), visit=visited.append)
     assert sorted(visited) == sorted(folder for folder, _, _ in os.walk(tree))
