@@ -75,6 +75,9 @@ class Sender(Stream):
         if address.path:
             raise AuditError(f"{address.url} has a path, and syslog takes only HOST:PORT")
         super().__init__(address, host, cursor)
+        # A receiver that is killed with all our bytes read closes just as a sound one does. So
+        # what it took last before an outage is sent again after it.
+        self._last = self._again = b""
 
     def deliver(self, log: str, records: Iterator[Record]) -> None:
         data = b"".join(frame for record in records for frame in frames(self.host, log, record))
@@ -82,10 +85,12 @@ class Sender(Stream):
             with self._connect() as connection:
                 # Unlike `sendall`, this starts the timeout anew whenever bytes get through.
                 with connection.makefile("wb") as file:
-                    file.write(data)
+                    file.writelines((self._again, data))
                 _hang_up(connection)
         except OSError as error:
+            self._again = self._last
             raise Outage(f"cannot send to {self.address.url}: {error.strerror or error}") from error
+        self._last, self._again = data, b""
 
     def _connect(self) -> socket.socket:
         name, port, tls = self.address.name, self.address.port, self.address.tls

@@ -64,6 +64,22 @@ def test_twenty_hosts_lose_nothing_when_rsyslog_is_killed(machine, rsyslog):
         assert list(dict.fromkeys(received(rsyslog, host.name))) == host.lines()
 
 
+def test_what_a_receiver_took_with_it_is_sent_again_after_the_outage(machine, rsyslog):
+    host = machine()
+    rsyslog.kill()
+    shipper = host.follow(rsyslog.url)  # a fork, which must not inherit the listener
+    with socket.create_server((LOOPBACK, rsyslog.port)) as doomed:
+        doomed.settimeout(60)
+        host.log().close()
+        with doomed.accept()[0] as connection:
+            assert read_frames(connection) == host.lines()
+    wait_for(lambda: cursors(host))
+    host.add("next")
+    wait_for(lambda: "cannot send" in shipper.stderr, "the outage to show")
+    rsyslog.start()
+    wait_for(lambda: received(rsyslog) == host.lines())
+
+
 def test_rsyslog_reads_the_header_and_a_second_run_resumes(machine, rsyslog):
     host = machine().work()
     host.ship(rsyslog.url)
