@@ -33,11 +33,11 @@ LOOPBACK_PORT = re.compile(r"""(localhost|127\.0\.0\.1)\W{0,3}(?:port\W)?([0-9]{
 def in_output(text: str, command: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each word that may be a path, with what the line says was done to it. The last come first."""
     lines = [line[:LONGEST_LINE] for line in COLOURS.sub("", text).splitlines()]
-    writing_words = [word for word in command if WRITING_CALL.search(word[:LONGEST_LINE])][:1]
+    command_writes = any(WRITING_CALL.search(word[:LONGEST_LINE]) for word in command)
     for number, line in reversed(list(enumerate(lines))):
-        context = [*lines[max(number - 2, 0) : number], *writing_words] if "[Errno" in line else []
-        calls = (WRITING_CALL.search(part[:LONGEST_LINE]) for part in context)
-        writes = READ_ONLY.search(line) or WRITING.search(line) or any(calls)
+        calls = map(WRITING_CALL.search, lines[max(number - 2, 0) : number])
+        python_writes = "[Errno" in line and (command_writes or any(calls))
+        writes = READ_ONLY.search(line) or WRITING.search(line) or python_writes
         # The name that starts a line is the program that complains, as in "/bin/sh: 1: ...".
         rest = line.partition(": ")[2] if writes and line.count(": ") > 1 else line
         named: list[str] = []
