@@ -25,10 +25,11 @@ def narrowed(name: str, tool: "OwnTool", policy: "Policy", request: Request, spe
         return CanaryboxError(f"the tool {name} asks for {what}, which the policy does not grant")
 
     paths = {"read": tool.get("read", []), "write": tool.get("write", [])}
+    levels = Levels(spec)
     for verb, listed in paths.items():
         for given in listed:
             real = os.path.realpath(os.path.join(spec.workspace, os.path.expanduser(given)))
-            if Levels(spec).of(real).level not in NEEDED[verb]:
+            if levels.of(real).level not in NEEDED[verb]:
                 raise refuse(f"{verb} on {given}")
     for host in set(tool.get("allow_host", ())) - set(policy.get("allow_host", ())):
         raise refuse(f"the host {host}")
